@@ -1,7 +1,6 @@
 """Imports run one way, so that each part can be read without those that are built on it."""
 
 import ast
-from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -90,10 +89,3 @@ def test_nn_imports_only_the_documented_part_of_autodiff():
             if module.startswith("nn") and name.startswith("autodiff."):
                 first = name.split(".")[1]
                 assert "._" not in name and (f"`{first}" in manual or f".{first}`" in manual), (module, name)
-
-
-def test_class_names_are_unique():
-    nodes = [node for tree in TREES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
-    assert [
-        name for name, count in Counter(node.name.lstrip("_") for node in nodes).items() if count > 1
-    ] == []

@@ -19,7 +19,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
 
-NOTEBOOK_DIRECTORY = Path(__file__).parent.parent / "notebooks"
+NOTEBOOK_DIRECTORY = Path(__file__).parents[2] / "notebooks"
 NOTEBOOKS = sorted(NOTEBOOK_DIRECTORY.glob("*.ipynb"))
 MAX_BYTES = 150_000
 PNG_MIME_TYPE = "image/png"  # JupyterLab hides an SVG until the notebook is trusted

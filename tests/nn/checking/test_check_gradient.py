@@ -1,13 +1,12 @@
-import json
 import math
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from published_cases import CASES
 
 import autodiff
 import nn
@@ -149,7 +148,7 @@ def test_bad_input_is_refused():
 
 @pytest.fixture(scope="module")
 def course():
-    return json.loads((Path(__file__).parent / "cases/ng_checknngradients_lambda3.json").read_text("utf-8"))
+    return CASES["ng_checknngradients_lambda3"]
 
 
 def test_all_three_columns_are_the_courses_published_numbers(course):

@@ -3,20 +3,17 @@
 import json
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from published_cases import CASES
 
 import autodiff
 import nn
 
-CASES = {
-    path.stem: json.loads(path.read_bytes()) for path in (Path(__file__).parent / "cases").glob("*.json")
-}
 NETWORKS = sorted(name for name, case in CASES.items() if case["kind"] == "network")
 
 

@@ -1,6 +1,5 @@
 """nn.explain: a reader with a calculator can follow a pass to the published numbers."""
 
-import json
 import math
 import re
 import shutil
@@ -8,13 +7,13 @@ import subprocess
 import xml.etree.ElementTree as ET
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pytest
 from calculator import ROUNDING_REMARK, evaluate_text, parse_equations, parse_results, verify_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from published_cases import CASES
 
 import autodiff
 import nn
@@ -24,7 +23,7 @@ from nn.views.explanation.narration import PassNarrator
 
 
 def load_published_pass(name):
-    case = json.loads((Path(__file__).parent / "cases" / f"{name}.json").read_bytes())
+    case = CASES[name]
     return nn.backprop(nn.MLP.from_theta(case["thetas"]), case["X"], case["Y"], case["loss"], case["lambda"])
 
 

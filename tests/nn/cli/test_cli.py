@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from published_cases import CASES
 
 import nn
 from nn.cli import main
 
-CASE = json.loads((Path(__file__).parent / "cases/umass_cs589_1.json").read_text())
+CASE = CASES["umass_cs589_1"]
 COMMAND = [sys.executable, "-c", "import sys; from nn.cli import main; sys.exit(main())"]
 
 

@@ -11,7 +11,7 @@ import pytest
 import autodiff
 import nn
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = sorted([*ROOT.glob("autodiff/**/*.py"), *ROOT.glob("nn/**/*.py")])
 PUBLIC = [(package, name) for package in (autodiff, nn) for name in package.__all__]

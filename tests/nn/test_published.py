@@ -1,21 +1,16 @@
 """Numbers that other people have published. Each file in cases/ names its source."""
 
-import json
 import operator
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pytest
 import textbook
+from published_cases import CASES
 
 import autodiff
 import nn
 from autodiff import Value
-
-CASES = {
-    path.stem: json.loads(path.read_bytes()) for path in sorted(Path(__file__).parent.glob("cases/*.json"))
-}
 
 OPERATIONS = {
     "add": operator.add,

@@ -15,7 +15,7 @@ F = torch.nn.functional
 
 @pytest.fixture(scope="module")
 def to_torch():
-    page = (Path(__file__).parent.parent / "docs" / "migrating.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text(encoding="utf-8")
     (recipe,) = re.findall(r'```python title="torch"\n(.*?)```', page, re.DOTALL)
     exec(recipe, namespace := {})
     return namespace["to_torch"]
