@@ -11,6 +11,7 @@ lazy from nn.checking.code.backprop import check_backprop
 lazy from nn.checking.code.layer import check_layer
 lazy from nn.checking.code.model import check_model
 lazy from nn.checking.gradient import check_gradient
+lazy from nn.checking.homework.exercise import make_exercise
 lazy from nn.checking.homework.marking import check_numbers
 lazy from nn.history import History
 lazy from nn.training import objective, train
@@ -38,6 +39,7 @@ __all__ = [
     "explain",
     "explore",
     "load",
+    "make_exercise",
     "objective",
     "one_hot",
     "plot_boundary",
