@@ -53,7 +53,7 @@ class Explanation:
         if not isinstance(title, str | None):
             raise TypeError(f"title must be a string, but got {errors.describe_type(title)}")
         self.value, self.terms, self.digits = value, list(terms), digits
-        blocks = list(blocks) if answers else worksheets.remove_answers(list(blocks))
+        blocks = list(blocks) if answers else worksheets.make_worksheet(list(blocks), digits)
         blocks = blocks if formulas else worksheets.remove_formulas(blocks)
         heading = [Title(" ".join(title.split()))] if title and title.strip() else []
         self.blocks = [*heading, *blocks, *make_glossary(blocks)]

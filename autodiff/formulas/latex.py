@@ -154,4 +154,4 @@ class LatexWriter(Writer):
         return rf"\left[\begin{{array}}{{{'r' * len(rows[0])}}} {body} \end{{array}}\right]"
 
     def write_blank(self) -> str:
-        return r"\underline{\hspace{7em}\mathstrut}"
+        return r"\underline{\hspace{7em}\mathstrut}\rule[-1.8em]{0pt}{3em}"  # with room to work below it

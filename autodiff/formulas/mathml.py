@@ -105,7 +105,7 @@ class MathMLWriter(Writer):
         return _write_table(rows, _MATRIX_STYLE, "right")
 
     def write_blank(self) -> str:
-        return '<mspace width="7em" height="1em" style="border-bottom:1px solid"></mspace>'
+        return '<mspace width="7em" height="1em" style="border-bottom:1px solid;margin-bottom:2em"></mspace>'
 
 
 def _write_script(text: str) -> str:

@@ -3,11 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from autodiff.formulas.blocks import Block, Caption, Equation, Given, Heading, Identity, Summary
-from autodiff.formulas.expressions import Call, Formula, Known, Number, Text
+from autodiff.formatting import format_count
+from autodiff.formulas.blocks import Block, Caption, Equation, Given, Heading, Identity, Note, Summary
+from autodiff.formulas.expressions import Blank, Call, Formula, Known, Number, Text
 
 
-def remove_answers(blocks: Sequence[Block]) -> list[Block]:
+def make_worksheet(blocks: Sequence[Block], digits: int) -> list[Block]:
+    """A name line and the instruction, then the blocks without their answers."""
+    instruction = Note(
+        "Fill in each blank, and show your working. Round each result to "
+        f"{format_count(digits, 'significant digit')}. Later steps may use your rounded results."
+    )
+    return [Note("Name: ", Blank(), " ", Blank()), instruction, *_remove_answers(blocks)]
+
+
+def _remove_answers(blocks: Sequence[Block]) -> list[Block]:
     """The blocks with a blank for each result. A number that is needed but not computed is given."""
     sheet: list[Block] = []
     available = {_make_key(block.left) for block in blocks if isinstance(block, Equation)}

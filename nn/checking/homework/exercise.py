@@ -1,6 +1,7 @@
 """`make_exercise`: a random pass that is fit to be worked by hand."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def make_exercise(
     `examples` is the size of the batch. The other arguments are those of `MLP` and `backprop`.
     """
     sizes = validate_sizes(sizes, bias)
-    if (weight_count := sum((n_in + bias) * n for n_in, n in zip(sizes, sizes[1:]))) > _MAX_WEIGHTS:
+    if (weight_count := sum((n_in + bias) * n for n_in, n in pairwise(sizes))) > _MAX_WEIGHTS:
         raise ValueError(f"an exercise has at most {_MAX_WEIGHTS} weights, but {sizes} has {weight_count:,}")
     examples = validate_integer("examples", examples, 1, _MAX_EXAMPLES)
     min_magnitude = _MIN_UNITS * 10.0 ** -validate_integer("decimals", decimals, 2, 12)
