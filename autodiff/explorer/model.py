@@ -30,6 +30,7 @@ class Panel:
     edge_labels       {edge id: a number to show on it}
     texts, styles     {element id: its content or style}, from this step on
     temporary_texts, temporary_styles   the same, only while this panel is displayed
+    sequence_index    for a step that all sequences share: the sequence that the page selects at it
     """
 
     title: str
@@ -43,6 +44,7 @@ class Panel:
     styles: dict[str, ElementStyle] = field(default_factory=dict)
     temporary_texts: dict[str, str] = field(default_factory=dict)
     temporary_styles: dict[str, ElementStyle] = field(default_factory=dict)
+    sequence_index: int | None = None
 
 
 @dataclass
