@@ -13,10 +13,19 @@ class Report:
     is one short line that stands alone, and the last detail should be the one that helps most.
     """
 
-    def __init__(self, ok: bool, verdict: str, details: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        ok: bool,
+        verdict: str,
+        details: Iterable[str] = (),
+        *,
+        line_number: int | None = None,
+        fix: str | None = None,
+    ) -> None:
         self.ok = bool(ok)
         self.verdict = verdict
         self.details = [paragraph for paragraph in details if paragraph]
+        self.line_number, self.fix = line_number, fix  # of the wrong statement, in a check of code
 
     def __bool__(self) -> bool:
         return self.ok
@@ -25,14 +34,14 @@ class Report:
         return "\n\n".join([self.verdict, *self.details])
 
     def _repr_html_(self) -> str:
-        colour = "#2e8540" if self.ok else "#d1372c"
+        color = "#2e8540" if self.ok else "#d1372c"
         body = "".join(
             f'<pre style="margin:.8em 0 0;overflow-x:auto;white-space:pre">{escape(paragraph)}</pre>'
             for paragraph in self.details
         )
         # The two classes keep a notebook's MathJax away from any $ in a user's text.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:4px solid {colour};'
+            f'<div class="tex2jax_ignore mathjax_ignore" style="border-left:4px solid {color};'
             f'padding:.2em .8em"><strong>{escape(self.verdict)}</strong>{body}</div>'
         )
 

@@ -19,9 +19,9 @@ from nn.checking.code.calls import (
     parse_returned_value,
 )
 from nn.checking.code.diagnosis import Diagnosis, Variants, find_wrong_layer
+from nn.checking.code.isolation import isolate_user_code
 from nn.checking.code.model import check_model
 from nn.checking.code.model_report import ModelReport
-from nn.checking.code.oracle.file_backup import preserve_files
 from nn.checking.mistakes import MISTAKES, describe_mistake
 from nn.checking.replay import MistakeReplay, MistakeVariant
 from nn.checking.trials import LAMBDAS, Trial, make_trial
@@ -54,7 +54,7 @@ def check_backprop(
     `answers=False` withholds the right formulas and the fix. `timeout` bounds the search for the line.
     """
     notation, timeout = resolve_notation(notation), validate_nonnegative_float(timeout, "timeout")
-    with preserve_files():
+    with isolate_user_code():
         diagnosis = diagnose_function(fn, sizes, activation, output, loss, lam)
     return BackpropReport(diagnosis, locate_error(fn, diagnosis, answers, timeout), notation, answers)
 
@@ -218,7 +218,13 @@ class BackpropReport(Report):
         if located is not None:
             details.append(located.details[-1])
         self.mistakes = [id for id in MISTAKES if id in ids]
-        super().__init__(diagnosis.is_right and not mutated, self._format_verdict(diagnosis), details)
+        super().__init__(
+            diagnosis.is_right and not mutated,
+            self._format_verdict(diagnosis),
+            details,
+            line_number=self.line_number,
+            fix=self.fix,
+        )
 
     def _format_verdict(self, diagnosis: Diagnosis) -> str:
         failure = diagnosis.failed[0].failure.splitlines()[0] if diagnosis.failed else ""

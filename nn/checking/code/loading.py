@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from nn.checking.code.isolation import isolate_user_code
 from nn.checking.code.sources import DEFINITIONS, Statement, read_statements
 
 _module_numbers = count()
@@ -40,14 +41,15 @@ def open_module(path: Path) -> Iterator[LazyModule]:
     path = path.absolute()
     packages = takewhile(lambda directory: (directory / "__init__.py").exists(), path.parents)
     importer = _LocalImporter([path.parent, Path.cwd(), *(package.parent for package in packages)])
-    original_path = sys.path.copy()
-    sys.path[:0] = map(str, importer.directories)
-    try:
-        yield importer.load_module(path)
-    finally:
-        sys.path[:] = original_path
-        for module in importer.modules.values():
-            del sys.modules[module.namespace["__name__"]]
+    with isolate_user_code(path.parent):
+        original_path = sys.path.copy()
+        sys.path[:0] = map(str, importer.directories)
+        try:
+            yield importer.load_module(path)
+        finally:
+            sys.path[:] = original_path
+            for module in importer.modules.values():
+                del sys.modules[module.namespace["__name__"]]
 
 
 class _LocalImporter:

@@ -59,14 +59,19 @@ class ModelReport(Report):
         self.factor = None if math.isnan(factor) else factor
         self.error = error
         self.path = location.path if location else None
-        self.line_number = location.line_number if location else None
         self.statement = location.statement if location else None
-        self.fix = location.fix if location and answers else None
+        fix = location.fix if location and answers else None
         ok = bool(self._list_names("right")) and not self.wrong and not self._list_names("unknown")
         self.has_fix = location is not None and location.fix is not None
-        self._summary = format_location(location, self.fix) if location else ""
+        self._summary = format_location(location, fix) if location else ""
         details = ["" if self.has_fix and not error else self._format_causes(), *notes, self._summary]
-        super().__init__(ok, self._format_verdict(), details)
+        super().__init__(
+            ok,
+            self._format_verdict(),
+            details,
+            line_number=location.line_number if location else None,
+            fix=fix,
+        )
 
     def __repr__(self) -> str:
         is_location_only = self.details == [self._summary]

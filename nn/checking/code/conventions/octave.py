@@ -14,6 +14,7 @@ import numpy as np
 lazy import scipy.io
 
 from nn.checking.code.conventions.request import UnsupportedCodeError
+from nn.checking.code.scratch import suspend_auditing
 from nn.checking.code.sources import read_text
 
 _TIMEOUT_SECONDS = 30
@@ -57,7 +58,9 @@ def open_octave_function(path: Path) -> Iterator[Callable[..., tuple[Any, Any]]]
     with tempfile.TemporaryDirectory() as directory:
         # Octave finds a function by its file's name, which a download may have made "ex4 (1).m".
         Path(directory, "checked_function.m").write_text(source)
-        with subprocess.Popen(command, cwd=directory, bufsize=0, **pipes) as process:
+        with suspend_auditing():
+            process = subprocess.Popen(command, cwd=directory, bufsize=0, **pipes)
+        with process:
             try:
                 yield partial(_call_function, process, Path(directory), path)
             finally:

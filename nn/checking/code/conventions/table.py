@@ -1,18 +1,11 @@
 """The table of conventions, and the check of a whole file."""
 
-import contextlib
 import inspect
-import io
-import os
-import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 import autodiff
 from autodiff.reports import Report
@@ -27,7 +20,6 @@ from nn.checking.code.conventions.request import (
     describe_failure,
 )
 from nn.checking.code.loading import open_module
-from nn.checking.code.oracle.file_backup import preserve_files
 from nn.checking.trials import make_trial
 
 
@@ -77,7 +69,7 @@ def check_file(path: Path, name: str, options: Options) -> Report:
             ) from None
     if path.suffix.lower() not in (".py", ".ipynb"):
         raise ValueError(f"expected a .py, .ipynb or .m file, but got {path}")
-    with _isolate_user_code(), open_module(path) as module:
+    with open_module(path) as module:
         class_name, _, method_name = name.partition(".")
         return _check_request(Request(module, options, class_name, method_name))
 
@@ -92,23 +84,6 @@ def _validate_textbook_options(
     """Raise now, so that a bad option is not reported as a failure of the user's code."""
     validate_sizes(sizes)
     make_trial([2, 3, 2], activation, output, loss, lam)
-
-
-@contextlib.contextmanager
-def _isolate_user_code() -> Iterator[None]:
-    """Discard what the code prints, and keep it from waiting for input or for a plot's window to close."""
-    os.environ["MPLBACKEND"] = "agg"
-    with (
-        preserve_files(),
-        contextlib.ExitStack() as stack,
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()),
-        warnings.catch_warnings(action="ignore"),
-        np.errstate(all="ignore"),
-    ):
-        stack.callback(setattr, sys, "stdin", sys.stdin)
-        sys.stdin = io.StringIO()
-        yield
 
 
 def _check_request(request: Request) -> Report:

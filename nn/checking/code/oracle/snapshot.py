@@ -91,6 +91,14 @@ class Snapshot:
         for function in functions:
             self._visit_graph(function, is_owned=False)
 
+    @contextlib.contextmanager
+    def protect_state(self) -> Iterator[None]:
+        """Restore every object on exit."""
+        try:
+            yield
+        finally:
+            self.restore_objects(is_final=True)
+
     def restore_objects(self, is_final: bool = False) -> None:
         """Put back every saved value. Unless `is_final`, large arrays that look unchanged are skipped."""
         for restorer in self._restorers:

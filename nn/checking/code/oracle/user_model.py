@@ -1,18 +1,16 @@
 """A user's loss and gradient as pure functions of the parameter values."""
 
 import contextlib
-import io
 import math
 import random
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from autodiff.trees import format_path
-from nn.checking.code.oracle.file_backup import preserve_files
+from nn.checking.code.isolation import isolate_user_code
 from nn.checking.code.oracle.parameters import (
     Arrays,
     ParameterArray,
@@ -69,21 +67,9 @@ class UserModel:
 
     @contextlib.contextmanager
     def isolate_calls(self) -> Iterator[None]:
-        """Discard what the user's code prints, and restore its objects, files and generators on exit."""
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        try:
-            with (
-                preserve_files(),
-                contextlib.redirect_stdout(io.StringIO()),
-                contextlib.redirect_stderr(io.StringIO()),
-                warnings.catch_warnings(action="ignore"),
-                np.errstate(all="ignore"),
-            ):
-                yield
-        finally:
-            self.snapshot.restore_objects(is_final=True)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+        """Isolate the user's code, and restore its objects on exit."""
+        with isolate_user_code(), self.snapshot.protect_state():
+            yield
 
     def compute_loss(self, point: Arrays, seed: int = 0) -> float:
         """The loss with the arrays named in `point` set to its values."""
