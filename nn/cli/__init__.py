@@ -12,7 +12,7 @@ from nn.cli import check, derive, explain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command. The status is 0, 1 for a check that fails, or 2 for bad input."""
+    """Run the command. The status is 0, 1 for a check that fails, or 2 for bad input or no verdict."""
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")  # Windows' code pages have no δ or Θ
@@ -25,13 +25,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     try:
-        print(text, flush=True)
+        print(text, end="\n" if text else "", flush=True)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush fails too
         if not isinstance(error, BrokenPipeError):  # a reader such as `head` may close the pipe early
             print(f"glassgrad: cannot write the output: {error.strerror}", file=sys.stderr)
             return 2
-    return 0 if ok else 1
+    return {True: 0, False: 1, None: 2}[ok]
 
 
 class _Parser(argparse.ArgumentParser):

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from nn.checking.code.isolation import isolate_user_code
+from nn.checking.code.scratch import get_working_directory
 from nn.checking.code.sources import DEFINITIONS, Statement, read_statements
 
 _module_numbers = count()
@@ -22,6 +23,18 @@ _module_numbers = count()
 
 class LoadError(ValueError):
     """A top-level statement that the checked code depends on failed."""
+
+    @property
+    def missing_module(self) -> str | None:
+        """The name of the module that the statement could not import, if that is why it failed."""
+        return self.__cause__.name if isinstance(self.__cause__, ModuleNotFoundError) else None
+
+
+class _NullShell:
+    """Stands for IPython's shell, so that a magic or a shell command inside a function does nothing."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *_, **__: None
 
 
 class _LazyNamespace(dict[str, Any]):
@@ -40,7 +53,9 @@ def open_module(path: Path) -> Iterator[LazyModule]:
     """A script or notebook, for which its directory, its package and the working directory are importable."""
     path = path.absolute()
     packages = takewhile(lambda directory: (directory / "__init__.py").exists(), path.parents)
-    importer = _LocalImporter([path.parent, Path.cwd(), *(package.parent for package in packages)])
+    importer = _LocalImporter(
+        [path.parent, get_working_directory(), *(package.parent for package in packages)]
+    )
     with isolate_user_code(path.parent):
         original_path = sys.path.copy()
         sys.path[:0] = map(str, importer.directories)
@@ -60,6 +75,8 @@ class _LocalImporter:
         self.modules: dict[Path, LazyModule] = {}
 
     def find_file(self, name: str, level: int, importing_path: Path) -> Path | None:
+        if Path(name).is_absolute():  # from %run
+            return Path(name)
         directories = importing_path.parents[level - 1 : level] if level else self.directories
         paths = (directory / f"{name.replace('.', '/')}.py" for directory in directories)
         return next((path for path in paths if path.is_file() and path != importing_path), None)
@@ -87,7 +104,7 @@ class LazyModule:
         self.namespace = vars(self._module)
         # Python consults __builtins__ for each name that the globals lack, and accepts a dict subclass there.
         self.namespace["__builtins__"] = _LazyNamespace(self._resolve_global, __import__=self._import_module)
-        self.namespace.update(__file__=str(path), __getattr__=self._resolve_attribute)
+        self.namespace.update(__file__=str(path), __getattr__=self._resolve_attribute, get_ipython=_NullShell)
         sys.modules[self._module.__name__] = self._module
 
     def list_definitions(self) -> list[str]:
@@ -111,7 +128,8 @@ class LazyModule:
                 return self.resolve_name(name, position)
             return vars(builtins)[name]
 
-        return {"__builtins__": _LazyNamespace(resolve_global, __import__=self._import_module)}
+        names = _LazyNamespace(resolve_global, __import__=self._import_module, get_ipython=_NullShell)
+        return {"__builtins__": names}
 
     def resolve_name(self, name: str, position: int | None = None) -> Any:
         """The value of `name` before statement `position`, or at the end. Raises KeyError if it has none."""
@@ -183,7 +201,11 @@ class LazyModule:
             package = ModuleType(name)
             vars(package).update(modules)
             return package
-        return builtins.__import__(name, None, None, fromlist)
+        try:
+            return builtins.__import__(name, None, None, fromlist)
+        except ModuleNotFoundError as error:
+            advice = f"install it for {sys.executable}, or put its file beside {self.path.name}"
+            raise ModuleNotFoundError(f"{error}; {advice}", name=error.name) from None
 
     def _run_statement(self, index: int) -> dict[str, Any]:
         """The names that one statement binds. It runs at most once."""

@@ -32,7 +32,7 @@ class _ScratchDirectory:
     """`path` stands for each of `sources`. Its ancestors stand for theirs, so that ../data.csv is found."""
 
     def __init__(self, root: Path, sources: Sequence[Path]) -> None:
-        self._root, self._sources = root, sources
+        self._root, self.sources = root, sources
         self.path = root.joinpath(*sources[0].parts[1:])
         self.path.mkdir(parents=True, exist_ok=True)
         self._writable_paths = [root, Path(os.devnull)]
@@ -86,7 +86,7 @@ class _ScratchDirectory:
         if (path in self._copied_paths and not is_listed) or path.is_symlink() or not path.parent.is_dir():
             return
         self._copied_paths.add(path)
-        candidates = (source / os.path.relpath(path, self.path) for source in self._sources)
+        candidates = (source / os.path.relpath(path, self.path) for source in self.sources)
         original = next(filter(os.path.exists, candidates), None)
         if original and original.is_file() and not is_listed:
             shutil.copyfile(original, path)
@@ -123,6 +123,11 @@ def enter_scratch_directory(data_directories: Sequence[Path] = ()) -> Iterator[P
         stack.callback(_active_directories.clear)
         _active_directories.append(directory)
         yield Path(root).resolve()
+
+
+def get_working_directory() -> Path:
+    """The user's working directory, also while a scratch directory stands for it."""
+    return _active_directories[0].sources[0] if _active_directories else Path.cwd()
 
 
 @contextlib.contextmanager

@@ -6,15 +6,25 @@ import copy
 import json
 import linecache
 import re
+import shlex
 import textwrap
 import warnings
 from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_IPYTHON_LINE = re.compile(r"(\s*)(?:[%!?].*|[\w, ]+=\s*[%!].*|[\w.]+\?\??\s*|(?:pip|conda|cd|ls) .*)")
+lazy from IPython.core.inputtransformer2 import TransformerManager
+
+_CELL_MAGIC = re.compile(r"((?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(\w+).*")
+_BINDING_MAGICS = {
+    "time",
+    "capture",
+    "prun",
+}  # the cell magics that run their cell in the notebook's namespace
+_CONTINUED_COMMAND = re.compile(r"^[ \t]*[!%](?:.*\\\n)+.*", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE)
+_MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
 _MUTATING_METHODS = {"add", "append", "extend", "insert", "update", "use"}
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -50,14 +60,16 @@ def read_statements(path: Path) -> list[Statement]:
     """The statements of a .py or .ipynb file. A loop binds no names, so nothing ever depends on it."""
     if path.suffix.lower() != ".ipynb":
         try:
-            return _parse_statements(read_text(path), str(path))
+            return _parse_statements(read_text(path), str(path), path.parent)
         except SyntaxError as error:
             raise ValueError(_describe_syntax_error(error, str(path))) from None
     statements = []
     for cell_number, source in _read_code_cells(path):
         filename = f"{path}, cell {cell_number}"
+        if magic := _CELL_MAGIC.match(source):
+            source = magic[1] + source[magic.end() :] if magic[2] in _BINDING_MAGICS else ""
         try:
-            statements += _parse_statements(textwrap.dedent(source), filename)
+            statements += _parse_statements(textwrap.dedent(source), filename, path.parent)
         except SyntaxError as error:
             names = frozenset(_DEFINITION.findall(source))
             statements.append(Statement(filename, None, names, None, _describe_syntax_error(error, filename)))
@@ -85,41 +97,51 @@ def _read_code_cells(path: Path) -> list[tuple[int, str]]:
         ) from None
 
 
-def _parse_statements(source: str, filename: str) -> list[Statement]:
-    lines = source.split("\n")
-    while True:
+def _translate_magics(source: str) -> str:
+    """`source` with IPython's syntax turned into Python. Every statement keeps its line number."""
+    source = re.sub(r"(?m)^([\w \t,]*=)?([ \t]*)%time +", r"\1\2", source)
+    source = _CONTINUED_COMMAND.sub(lambda x: x[0].replace("\\\n", " ") + "\n" * x[0].count("\n"), source)
+    manager: Any = TransformerManager()  # type: ignore[no-untyped-call]
+    return "".join(manager.do_token_transforms([f"{line}\n" for line in source.split("\n")]))
+
+
+def _parse_statements(source: str, filename: str, directory: Path) -> list[Statement]:
+    with warnings.catch_warnings(action="ignore"):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse("\n".join(lines))
-            break
-        except SyntaxError as error:
-            # Only a line that the parser rejects is replaced: a valid continuation line can start with %.
-            index = min(error.lineno or 1, len(lines)) - 1
-            if not (match := _IPYTHON_LINE.fullmatch(lines[index])):
-                raise
-            lines[index] = f"{match[1]}pass"
+            tree = ast.parse(source)
+        except SyntaxError:  # also for a script, since Colab exports shell commands as they are
+            tree = ast.parse(source := _translate_magics(source))
     # Tracebacks and the repair search read the source from here.
-    linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in lines], filename)
+    linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            node.is_lazy = 0  # every statement here is lazy already
     return [
         Statement(filename, node, frozenset())
         if any(isinstance(child, (ast.For, ast.While)) for child in _walk_scope(node))
         else Statement(filename, node, frozenset(_find_bound_names(node)), _find_mutated_name(node))
-        for node in _split_statements(tree.body)
+        for node in _split_statements(tree.body, directory)
     ]
 
 
-def _split_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def _split_statements(body: list[ast.stmt], directory: Path) -> Iterator[ast.stmt]:
     """Yield each imported name and each statement of the `__main__` block separately."""
     for node in body:
-        if isinstance(node, (ast.Import, ast.ImportFrom)):
-            for alias in node.names:
-                single_import = copy.copy(node)
-                single_import.names = [alias]
-                yield single_import
-        elif isinstance(node, ast.If) and "'__main__'" in ast.unparse(node.test):
-            yield from _split_statements(node.body)
-        else:
-            yield node
+        match node:
+            case ast.Import(names) | ast.ImportFrom(names=names):
+                yield from (copy.replace(node, names=[alias]) for alias in names)
+            case ast.If(test) if ast.unparse(test).startswith(_MAIN_TESTS):
+                yield from _split_statements(node.orelse + node.body, directory)
+            case ast.Expr(
+                ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))])
+            ):
+                # %run binds what a star import does. The module's name is the file's absolute path.
+                words = [word.strip("'\"") for word in shlex.split(line, posix=False)]
+                paths = [directory.absolute() / f"{word}{suffix}" for word in words for suffix in ("", ".py")]
+                if path := next(filter(Path.is_file, paths), None):
+                    yield ast.copy_location(ast.ImportFrom(str(path), [ast.alias("*")], 0), node)
+            case _:
+                yield node
 
 
 def _walk_scope(node: ast.AST) -> Iterator[ast.AST]:

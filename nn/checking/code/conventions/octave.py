@@ -1,6 +1,7 @@
 """The course's nnCostFunction.m, called through the `octave` command."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import tempfile
@@ -14,10 +15,10 @@ import numpy as np
 lazy import scipy.io
 
 from nn.checking.code.conventions.request import UnsupportedCodeError
-from nn.checking.code.scratch import suspend_auditing
+from nn.checking.code.scratch import get_working_directory, suspend_auditing
 from nn.checking.code.sources import read_text
 
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS = 20
 _END_MARKER = b"<end of call>\n"
 # One process serves every call, since Octave takes longer to start than all of them do. Each byte on its
 # standard input requests one. The directories come from call.mat, so that no path needs quoting.
@@ -55,21 +56,36 @@ def open_octave_function(path: Path) -> Iterator[Callable[..., tuple[Any, Any]]]
         "stdout": subprocess.DEVNULL,
         "stderr": subprocess.PIPE,
     }
-    with tempfile.TemporaryDirectory() as directory:
+    path = path.absolute()
+    with tempfile.TemporaryDirectory() as root:
+        directory = Path(root, *path.parent.parts[1:])  # as deep as the original, for addpath('../lib')
+        directory.mkdir(parents=True, exist_ok=True)
         # Octave finds a function by its file's name, which a download may have made "ex4 (1).m".
-        Path(directory, "checked_function.m").write_text(source)
+        (directory / "checked_function.m").write_text(source, encoding="utf-8")
         with suspend_auditing():
+            _copy_libraries(source, path.parent, directory, Path(root))
             process = subprocess.Popen(command, cwd=directory, bufsize=0, **pipes)
         with process:
             try:
-                yield partial(_call_function, process, Path(directory), path)
+                yield partial(_call_function, process, directory, path)
             finally:
                 process.kill()
 
 
+def _copy_libraries(source: str, origin: Path, destination: Path, root: Path) -> None:
+    """Copy the .m files of private/, and of each directory that a line with `addpath` names."""
+    arguments = " ".join(re.findall(r"addpath(.*)", source))
+    for name in {"private", *re.findall(r"(?:\.\./)*\w[\w./-]*", arguments)}:
+        for library_path in (origin / name).rglob("*.m"):
+            copy_path = (destination / name / library_path.relative_to(origin / name)).resolve()
+            if copy_path.is_relative_to(root.resolve()):
+                copy_path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(library_path, copy_path)
+
+
 def _call_function(process: Any, directory: Path, path: Path, *arguments: Any) -> tuple[Any, Any]:
     inputs = [np.asarray(argument, float) for argument in arguments]
-    directories = [np.frombuffer(bytes(x), np.uint8)[None] for x in (path.absolute().parent, Path.cwd())]
+    directories = [np.frombuffer(bytes(x), np.uint8)[None] for x in (path.parent, get_working_directory())]
     variables = {"inputs": np.fromiter(inputs, object), "directories": np.fromiter(directories, object)}
     scipy.io.savemat(directory / "call.mat", variables, oned_as="column")
     watchdog = threading.Timer(_TIMEOUT_SECONDS, process.kill)
