@@ -11,7 +11,7 @@ from autodiff import ops
 from autodiff._internal import recovery
 from autodiff._internal.errors import TraceError
 from autodiff.formatting import format_subscript
-from autodiff.formulas import Call, Formula, Known, Number, Symbol, Text, abridge_formula, make_partial
+from autodiff.formulas import Call, Formula, NamedValue, Number, Symbol, Text, abridge_formula, make_partial
 from autodiff.formulas.derivatives import derive_partial, differentiate_formula, validate_against_graph
 from autodiff.formulas.expressions import make_formula, substitute_parts
 from autodiff.formulas.symbolic import MAX_SIZE
@@ -106,22 +106,22 @@ class ChainRule:
 
     # Names with their values.
 
-    def get_known(self, node: Value) -> Known:
+    def get_named_value(self, node: Value) -> NamedValue:
         """The node."""
-        return Known(self._get_symbol(node) or Symbol("v"), node.data)
+        return NamedValue(self._get_symbol(node) or Symbol("v"), node.data)
 
-    def get_known_grad(self, node: Value) -> Known:
+    def get_named_grad(self, node: Value) -> NamedValue:
         """∂root/∂node."""
-        return make_partial(self.get_known(self.root), self.get_known(node), self.get_grad(node))
+        return make_partial(self.get_named_value(self.root), self.get_named_value(node), self.get_grad(node))
 
-    def get_known_local(self, use: Edge) -> Known:
+    def get_named_local(self, use: Edge) -> NamedValue:
         """The local derivative along one edge."""
-        local = make_partial(self.get_known(use.node), self.get_known(use.parent), use.local_grad)
+        local = make_partial(self.get_named_value(use.node), self.get_named_value(use.parent), use.local_grad)
         indices = [k for k, parent in enumerate(use.node.parents) if parent is use.parent]
         if len(indices) > 1:  # each factor of x·x has a derivative of its own
-            return Known(Call("use", (local.name, Text(str(indices.index(use.k) + 1)))), use.local_grad)
+            return NamedValue(Call("use", (local.name, Text(str(indices.index(use.k) + 1)))), use.local_grad)
         if use.node is self.root and len(self.get_uses(use.parent)) > 1:  # this is not the whole ∂root/∂node
-            return Known(Call("direct", (local.name,)), use.local_grad)
+            return NamedValue(Call("direct", (local.name,)), use.local_grad)
         return local
 
     # Formulas.
@@ -156,11 +156,11 @@ class ChainRule:
         if definition is None:
             return Number(value)
         try:
-            formula = differentiate_formula(definition, self.get_known(node))
+            formula = differentiate_formula(definition, self.get_named_value(node))
         except TraceError:
             return Number(value)
         if definition.size > 1 and self._get_symbol(self.root):  # sigmoid(z) is written as a
-            formula = substitute_parts(formula, {definition: self.get_known(self.root)})
+            formula = substitute_parts(formula, {definition: self.get_named_value(self.root)})
         formula = abridge_formula(formula)
         return validate_against_graph(formula, value) if formula.size <= MAX_READABLE_SIZE else Number(value)
 
@@ -186,7 +186,7 @@ class ChainRule:
             return Number(float(x))
         if x not in self._operand_formulas:
             if self._get_symbol(x) is not None:
-                self._operand_formulas[x] = self.get_known(x)
+                self._operand_formulas[x] = self.get_named_value(x)
             else:
                 self._operand_formulas[x] = self._expand_node(x, depth) if x.parents else Number(x.data)
         return self._operand_formulas[x]
@@ -201,7 +201,7 @@ class ChainRule:
         return addends[::-1] if is_start_of_sum else [first, *addends[::-1]]
 
 
-def name_unlabelled_nodes(nodes: Collection[Value]) -> dict[Value, str]:
+def name_unlabeled_nodes(nodes: Collection[Value]) -> dict[Value, str]:
     """v₁, v₂, … for the nodes without a label, skipping any name that is a label."""
     labels = {str(node.label) for node in nodes}
     names = (name for k in itertools.count(1) if (name := f"v{format_subscript(k)}") not in labels)
@@ -210,7 +210,7 @@ def name_unlabelled_nodes(nodes: Collection[Value]) -> dict[Value, str]:
 
 def _assign_symbols(nodes: Sequence[Value]) -> Callable[[Value], Formula]:
     """A distinct name for each node."""
-    names = name_unlabelled_nodes(nodes)
+    names = name_unlabeled_nodes(nodes)
     label_counts = Counter(str(node.label) for node in nodes)
     occurrences: Counter[str] = Counter()
     for node in nodes:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from autodiff import ops
 from autodiff._internal.recovery import compute_adjoints
-from autodiff.chain_rule import Edge, name_unlabelled_nodes
+from autodiff.chain_rule import Edge, name_unlabeled_nodes
 from autodiff.drawing import style
 from autodiff.drawing.geometry import Box, Connector, Size, compute_bounds, parse_point
 from autodiff.drawing.rendering import Drawing
@@ -96,7 +96,7 @@ class ScalarDiagram:
 
     @cached_property
     def _default_names(self) -> dict[Value, str]:
-        return name_unlabelled_nodes(self.selection.node_indices)
+        return name_unlabeled_nodes(self.selection.node_indices)
 
     def format_name(self, node: Value) -> str:
         """The node's label, or else v₁, v₂, … in topological order."""
@@ -163,8 +163,8 @@ class ScalarDiagram:
             graph.edge(*endpoints, _format_spacer(label_sizes[edge]), id=edge_id, key=edge_id)
         output = json.loads(Drawing(graph).render("json0"))
 
-        centres = {entry["name"]: parse_point(entry["pos"]) for entry in output["objects"]}
-        boxes = {n: Box(*centres[selection.get_node_id(n)], *node_sizes[n]) for n in selection.nodes}
+        centers = {entry["name"]: parse_point(entry["pos"]) for entry in output["objects"]}
+        boxes = {n: Box(*centers[selection.get_node_id(n)], *node_sizes[n]) for n in selection.nodes}
         entries_by_id = {entry["id"]: entry for entry in output.get("edges", [])}
         connectors = {}
         for edge in selection.edges:

@@ -8,7 +8,7 @@ type Size = tuple[float, float]
 
 
 class Box(NamedTuple):
-    """A rectangle, by its centre and its size."""
+    """A rectangle, by its center and its size."""
 
     x: float
     y: float

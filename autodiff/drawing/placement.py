@@ -8,7 +8,7 @@ from typing import Any
 
 from autodiff.drawing.style import TITLE_ID
 
-_LABELLED_EDGE_PREFIX = "edge-"
+_LABELED_EDGE_PREFIX = "edge-"
 
 
 def assign_positions(graph: Any) -> None:
@@ -16,7 +16,7 @@ def assign_positions(graph: Any) -> None:
     split_graph = type(graph)(string=graph.string())
     for edge in split_graph.edges():
         edge_id, label = edge.attr["id"] or "", edge.attr["label"]
-        if edge_id.startswith(_LABELLED_EDGE_PREFIX) and label:
+        if edge_id.startswith(_LABELED_EDGE_PREFIX) and label:
             split_graph.delete_edge(*edge, key=edge_id)
             split_graph.add_node(edge_id, label=f"<{label}>")
             split_graph.add_edge(edge[0], edge_id, id=f"{edge_id}-start", arrowhead="none")
@@ -26,7 +26,7 @@ def assign_positions(graph: Any) -> None:
 
     left, _, right, top = map(float, split_graph.graph_attr["bb"].split(","))
     for node in graph.nodes():
-        if node == TITLE_ID:  # centred above all else; its height is in inches
+        if node == TITLE_ID:  # centered above all else; its height is in inches
             node.attr["pos"] = f"{(left + right) / 2},{top + 10 + 36 * float(node.attr['height'] or 0.5)}"
         else:
             node.attr["pos"] = split_graph.get_node(node).attr["pos"]

@@ -26,7 +26,7 @@ from autodiff.formatting import format_count, format_number
 from autodiff.value import Value
 
 _DIRECTIONS = ("LR", "RL", "TB", "BT")
-_FADED = style.fade_colour(NEUTRAL, 0.6)
+_FADED = style.fade_color(NEUTRAL, 0.6)
 
 
 def draw(
@@ -91,39 +91,39 @@ class ScalarRenderer:
 
     def _format_node(self, node: Value) -> str:
         diagram, is_emphasized = self.diagram, self._is_emphasized(node)
-        text_colour, grad_colour = (INK, BACKWARD) if is_emphasized else (NEUTRAL, NEUTRAL)
+        text_color, grad_color = (INK, BACKWARD) if is_emphasized else (NEUTRAL, NEUTRAL)
         is_computed = bool(diagram.edges_into[node]) or node in self.selection.omitted_parent_counts
-        title = format_text(diagram.format_name(node), text_colour, bold=True)
+        title = format_text(diagram.format_name(node), text_color, bold=True)
         if is_computed and self.formulas:
-            title += format_text(f" = {diagram.format_formula(node)}", text_colour)
+            title += format_text(f" = {diagram.format_formula(node)}", text_color)
         rows = [
             format_cell(title, colspan=2, bgcolor=PANEL, cellpadding=4),
-            _format_row("data", self._format_number(node.data, not is_computed), text_colour, PAPER),
+            _format_row("data", self._format_number(node.data, not is_computed), text_color, PAPER),
         ]
         if (grad := diagram.grads.get(node)) is not None:
             fill = diagram.grad_scale.get_tint(grad) if is_emphasized and self.answers else PAPER
             grad_text = self._format_number(grad, node is self.selection.root)
-            rows.append(_format_row("grad", grad_text, grad_colour, fill))
+            rows.append(_format_row("grad", grad_text, grad_color, fill))
         border = 2 if node is self.selection.highlight else 1
         return format_table(rows, border=border, color=MUTED if is_emphasized else _FADED, cellpadding=3)
 
     def _get_edge_attributes(self, edge: Edge) -> dict[str, str]:
         is_emphasized, scale = self._is_emphasized(edge.parent), self.diagram.flow_scale
-        colour, width = MUTED, 1.0
+        color, width = MUTED, 1.0
         if not is_emphasized:
-            colour = _FADED
+            color = _FADED
         elif edge in self.flows:
-            colour, width = scale.get_colour(self.flows[edge]), scale.get_width(self.flows[edge])
+            color, width = scale.get_color(self.flows[edge]), scale.get_width(self.flows[edge])
         text = format_text(self._format_number(edge.local_grad), INK if is_emphasized else NEUTRAL, 11)
         label = format_table(
             [format_cell(text, width=18)],
             cellpadding=2,
             border=1,
-            color=colour,
+            color=color,
             bgcolor=PAPER,
             style="rounded",
         )
-        attributes = {"label": f"<{label}>", "color": colour, "penwidth": str(width)}
+        attributes = {"label": f"<{label}>", "color": color, "penwidth": str(width)}
         if self._is_product_overridden(edge):
             attributes |= {"style": "dotted", "penwidth": "1.5"}
         return attributes
@@ -166,6 +166,6 @@ class ScalarRenderer:
         return [*lines, *map(format_note, [*notes, *diagram.describe_omissions()])]
 
 
-def _format_row(name: str, number: str, colour: str, fill: str) -> str:
-    name_cell = format_cell(format_text(name, colour, 10), align="left", bgcolor=fill)
-    return name_cell + format_cell(format_text(number, colour), align="right", bgcolor=fill)
+def _format_row(name: str, number: str, color: str, fill: str) -> str:
+    name_cell = format_cell(format_text(name, color, 10), align="left", bgcolor=fill)
+    return name_cell + format_cell(format_text(number, color), align="right", bgcolor=fill)

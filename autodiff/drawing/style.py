@@ -1,4 +1,4 @@
-"""The style of all pictures: colour encodes sign, line width encodes magnitude, and all text is escaped."""
+"""The style of all pictures: color encodes sign, line width encodes magnitude, and all text is escaped."""
 
 import html
 import math
@@ -10,7 +10,7 @@ lazy import graphviz
 
 from autodiff.formatting import format_number
 
-POSITIVE, NEGATIVE = "#1f77c4", "#ee8419"  # blue and orange, which colour-blind readers can tell apart
+POSITIVE, NEGATIVE = "#1f77c4", "#ee8419"  # blue and orange, which color-blind readers can tell apart
 INK, BACKWARD = "#1c2430", "#8c2478"  # the numbers of the forward pass, and those of the backward pass
 MUTED, NEUTRAL, PANEL, PAPER = "#5d6877", "#a6aeba", "#f1f3f6", "#ffffff"
 FONT = "DejaVu Sans,Verdana,sans-serif"  # the first has every sub- and superscript; the second, its widths
@@ -23,7 +23,7 @@ _UNPRINTABLE_CATEGORIES = ("Cc", "Cs", "Cn")  # control characters, lone surroga
 
 
 class Scale:
-    """The colour and line width of each number, relative to the largest of the numbers given."""
+    """The color and line width of each number, relative to the largest of the numbers given."""
 
     def __init__(self, numbers: Iterable[float]) -> None:
         self.largest = float(max((abs(x) for x in numbers if math.isfinite(x)), default=0.0))
@@ -32,9 +32,11 @@ class Scale:
         """|x| as a fraction of the largest, from 0 to 1."""
         return min(abs(x) / self.largest, 1.0) if self.largest and not math.isnan(x) else 0.0
 
-    def get_colour(self, x: float) -> str:
+    def get_color(self, x: float) -> str:
         """Blue above zero, orange below, and grey for zero or an undefined number."""
         return POSITIVE if x > 0 else NEGATIVE if x < 0 else NEUTRAL
+
+    get_colour = get_color
 
     def get_width(self, x: float) -> float:
         """The width of a line in points. Even zero gets a visible one."""
@@ -42,12 +44,12 @@ class Scale:
 
     def get_tint(self, x: float) -> str:
         """A fill pale enough to write on. The square root keeps the sign of a small number visible."""
-        return fade_colour(self.get_colour(x), 0.4 * math.sqrt(self.normalize(x)))
+        return fade_color(self.get_color(x), 0.4 * math.sqrt(self.normalize(x)))
 
 
-def fade_colour(colour: str, strength: float) -> str:
-    """A colour mixed with white: all white at strength 0, and unchanged at 1."""
-    return "#" + bytes(round(255 - strength * (255 - part)) for part in bytes.fromhex(colour[1:])).hex()
+def fade_color(color: str, strength: float) -> str:
+    """A color mixed with white: all white at strength 0, and unchanged at 1."""
+    return "#" + bytes(round(255 - strength * (255 - part)) for part in bytes.fromhex(color[1:])).hex()
 
 
 def estimate_text_width(text: str, size: float) -> float:
@@ -96,7 +98,7 @@ def add_title(graph: Any, heading: str | None, description: str = "") -> None:
 # Pieces of Graphviz's HTML-like labels. All text goes through `format_text`.
 
 
-def format_text(text: str, colour: str = INK, size: float = 12, bold: bool = False) -> str:
+def format_text(text: str, color: str = INK, size: float = 12, bold: bool = False) -> str:
     """Markup that shows `text` exactly as typed. A control character is shown by its escape, as in \\t."""
     lines = []
     for line in text.split("\n"):
@@ -105,7 +107,7 @@ def format_text(text: str, colour: str = INK, size: float = 12, bold: bool = Fal
         )
         escaped = html.escape(visible.replace("\\", "\\\\")) or " "  # Graphviz would expand \N, \G and so on
         lines.append(f"<b>{escaped}</b>" if bold else escaped)
-    return f'<font color="{colour}" point-size="{size:g}">{"<br/>".join(lines)}</font>'
+    return f'<font color="{color}" point-size="{size:g}">{"<br/>".join(lines)}</font>'
 
 
 def format_note(text: str) -> str:
@@ -133,12 +135,10 @@ def format_key(title: str, scale: Scale, fills: bool = False, signed: bool = Tru
     parts = [(format_note(title), round(estimate_text_width(title, NOTE_FONT_SIZE)) + 14)]
     for fraction in (-1, -0.25, 0.25, 1) if signed else (0.05, 0.25, 1):
         x = fraction * scale.largest
-        height, colour = (
-            (12, scale.get_tint(x)) if fills else (round(scale.get_width(x)), scale.get_colour(x))
-        )
+        height, color = (12, scale.get_tint(x)) if fills else (round(scale.get_width(x)), scale.get_color(x))
         size = {"width": 22, "height": height, "fixedsize": "true"}
         number = format_number(x, 2)
-        parts.append((format_table([format_cell(bgcolor=colour, **size)], **size), 27))
+        parts.append((format_table([format_cell(bgcolor=color, **size)], **size), 27))
         parts.append((format_note(number), round(estimate_text_width(number, NOTE_FONT_SIZE)) + 18))
     row = "".join(format_cell(markup, width=width, align="left") for markup, width in parts)
     # A fixed size keeps Graphviz from stretching this line to the length of the longest.

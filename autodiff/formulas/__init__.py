@@ -13,7 +13,13 @@ writers, latex, mathml, python   one formula in each format
 documents       a list of blocks in each format
 """
 
-from autodiff.formulas.abridgement import MAX_TERMS, abridge_formula, make_long_sum, select_visible_terms
+from autodiff.formulas.abridgement import (
+    MAX_TERMS,
+    abridge_formula,
+    make_long_sum,
+    select_largest,
+    select_visible_terms,
+)
 from autodiff.formulas.blocks import (
     Block,
     Caption,
@@ -31,8 +37,8 @@ from autodiff.formulas.blocks import (
 from autodiff.formulas.expressions import (
     Call,
     Formula,
-    Known,
     Matrix,
+    NamedValue,
     Number,
     Symbol,
     Text,
@@ -42,8 +48,31 @@ from autodiff.formulas.expressions import (
 from autodiff.formulas.precision import find_sufficient_digits
 
 __all__ = [
-    "MAX_TERMS", "Block", "Call", "Caption", "Equality", "Equation", "Formula", "Given", "Heading",
-    "Identity", "Known", "Matrix", "Note", "Number", "Section", "Summary", "Symbol", "Text", "Title",
-    "abridge_formula", "find_sufficient_digits", "make_glossary", "make_long_sum", "make_partial",
-    "select_visible_terms", "substitute_parts",
+    "MAX_TERMS",
+    "Block",
+    "Call",
+    "Caption",
+    "Equality",
+    "Equation",
+    "Formula",
+    "Given",
+    "Heading",
+    "Identity",
+    "Matrix",
+    "NamedValue",
+    "Note",
+    "Number",
+    "Section",
+    "Summary",
+    "Symbol",
+    "Text",
+    "Title",
+    "abridge_formula",
+    "find_sufficient_digits",
+    "make_glossary",
+    "make_long_sum",
+    "make_partial",
+    "select_largest",
+    "select_visible_terms",
+    "substitute_parts",
 ]  # fmt: skip

@@ -1,27 +1,31 @@
 """Long sums, cut to their largest terms and the total of the rest."""
 
-import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from autodiff import ops
-from autodiff.formulas.expressions import Call, Formula, Known, Text, make_formula
+from autodiff.formulas.expressions import Call, Formula, NamedValue, Text, make_formula
 
 MAX_TERMS = 7  # a sum of up to this many terms is written out
 _ABRIDGED_TERM_COUNT = 3  # and a longer one shows this many
 
 
-def select_visible_terms(values: Sequence[float], max_terms: int = MAX_TERMS) -> Sequence[int]:
-    """The indices of the terms that a sum writes out: all of a few, or else the largest."""
-    if len(values) <= max_terms:
-        return range(len(values))
-    magnitudes, indices = list(map(abs, values)), []
-    if math.isnan(sum(magnitudes)):
-        magnitudes = [math.inf if math.isnan(x) else x for x in magnitudes]
-    for _ in range(_ABRIDGED_TERM_COUNT):  # on a batch's thousands of terms, max() is faster than a heap
-        indices.append(magnitudes.index(max(magnitudes)))
-        magnitudes[indices[-1]] = -1
-    return sorted(indices)
+def select_largest(scores: Iterable[float], count: int) -> list[int]:
+    """The indices of the `count` largest scores, in order. NaN ranks first, and ties go by index."""
+    remaining, indices = list(scores), []
+    if count >= len(remaining):
+        return list(range(len(remaining)))
+    if math.isnan(sum(remaining)):
+        remaining = [math.inf if math.isnan(x) else x for x in remaining]
+    for _ in range(count):  # on a batch's thousands of terms, max() is faster than a heap
+        indices.append(remaining.index(max(remaining)))
+        remaining[indices[-1]] = -math.inf
+    return sorted(set(indices))
+
+
+def select_visible_terms(values: Sequence[float], max_terms: int = MAX_TERMS) -> list[int]:
+    """The indices of the terms that a sum writes out: all of a few, or else the largest in magnitude."""
+    return select_largest(map(abs, values), max_terms if len(values) <= max_terms else _ABRIDGED_TERM_COUNT)
 
 
 def make_long_sum(
@@ -34,7 +38,7 @@ def make_long_sum(
         omitted = list(values)
         for k in indices:
             omitted[k] = 0.0
-        terms.append(Known(Text(f"({omitted_count:,} more terms)"), sum(omitted)))
+        terms.append(NamedValue(Text(f"({omitted_count:,} more terms)"), sum(omitted)))
     return make_formula(ops.sum_op, terms)
 
 
@@ -48,8 +52,8 @@ def abridge_formula(formula: Formula) -> Formula:
     if formula.head is ops.logsumexp_op and len(args) > MAX_TERMS:
         # The total of the rest is again a logsumexp, so a reader can still evaluate the line.
         values = [arg.evaluate() for arg in args]
-        indices = sorted(heapq.nlargest(_ABRIDGED_TERM_COUNT, range(len(args)), key=values.__getitem__))
+        indices = select_largest(values, _ABRIDGED_TERM_COUNT)
         remainder = ops.logsumexp_op(*(value for k, value in enumerate(values) if k not in indices))
         name = Text(f"logsumexp of {len(args) - len(indices):,} more")
-        args = (*(args[k] for k in indices), Known(name, remainder))
+        args = (*(args[k] for k in indices), NamedValue(name, remainder))
     return Call(formula.head, tuple(map(abridge_formula, args)))

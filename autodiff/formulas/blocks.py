@@ -7,7 +7,7 @@ from string.templatelib import Interpolation, Template
 from typing import Any, NamedTuple
 
 from autodiff import extra_ops, ops
-from autodiff.formulas.expressions import COMPARISONS, Blank, Call, Formula, Known, Number, Symbol, Text
+from autodiff.formulas.expressions import COMPARISONS, Blank, Call, Formula, NamedValue, Number, Symbol, Text
 from autodiff.formulas.precision import find_sufficient_digits
 from autodiff.ops import Op
 
@@ -21,7 +21,7 @@ def _resolve_interpolation(item: str | Formula | Interpolation[Any]) -> str | Fo
     return item.value if isinstance(item.value, Formula) else format(item.value, item.format_spec)
 
 
-class Prose:
+class InlineText:
     """Words and formulas that run on in a line. A t-string may interpolate both."""
 
     def __init__(self, *parts: str | Formula | Template) -> None:
@@ -35,7 +35,10 @@ class Prose:
         return hash(self.parts)
 
 
-class Heading(Prose):
+Prose = InlineText
+
+
+class Heading(InlineText):
     """The title of the blocks that follow."""
 
 
@@ -43,7 +46,7 @@ class Title(Heading):
     """The title of the whole document."""
 
 
-class Note(Prose):
+class Note(InlineText):
     """A paragraph."""
 
 
@@ -59,7 +62,7 @@ class LatexFigure:
 
 
 class EquationSide(NamedTuple):
-    """What follows one equals sign. With `shows_values`, each Known is written as its value."""
+    """What follows one equals sign. With `shows_values`, each NamedValue is written as its value."""
 
     formula: Formula
     digits: int
@@ -92,7 +95,7 @@ class Equation(Equality):
     `earlier_forms` lead up to `formula`. Without a formula, only the result is stated.
     """
 
-    left: Known
+    left: NamedValue
     formula: Formula | None = None
     earlier_forms: tuple[Formula, ...] = ()
     is_intermediate: bool = False  # a sheet without formulas does not ask for it
@@ -107,7 +110,7 @@ class Equation(Equality):
             return RightSides([*sides, EquationSide(Blank(), digits)])
         if isinstance(formula, Number):
             return RightSides([*sides, result], _merge_conditions(formula.conditions))
-        if isinstance(formula, Call) and any(isinstance(part, Known) for part in formula.walk()):
+        if isinstance(formula, Call) and any(isinstance(part, NamedValue) for part in formula.walk()):
             sufficient = find_sufficient_digits(formula, self.left.value, digits)
             if sufficient is None and math.isfinite(self.left.value):
                 return RightSides([*sides, result], remark=_ROUNDING_REMARK)
@@ -133,7 +136,7 @@ class Given(Equality):
     right: Formula
 
     def build_sides(self, digits: int) -> RightSides:
-        values = [part.value for part in self.right.walk() if isinstance(part, Known)]
+        values = [part.value for part in self.right.walk() if isinstance(part, NamedValue)]
         if all(float(f"{value:.{_MAX_TYPED_DIGITS}g}") == value for value in values):
             digits = max(digits, _MAX_TYPED_DIGITS)
         return RightSides([EquationSide(self.right, digits, True)])
@@ -151,7 +154,7 @@ class Summary(Equality):
         return RightSides([*sides, EquationSide(self.right, digits, True)])
 
 
-type Block = Prose | Equality | LatexFigure
+type Block = InlineText | Equality | LatexFigure
 
 
 class Section(NamedTuple):

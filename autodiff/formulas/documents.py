@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from autodiff.formulas.blocks import Block, Equality, Heading, LatexFigure, Prose, RightSides, Title
+from autodiff.formulas.blocks import Block, Equality, Heading, InlineText, LatexFigure, RightSides, Title
 from autodiff.formulas.expressions import Formula
 from autodiff.formulas.latex import (
     LatexWriter,
@@ -34,8 +34,8 @@ _PREAMBLE = r"""\documentclass[fleqn]{article}
 """
 
 
-def write_prose(
-    prose: Prose, write_words: Callable[[str], str], write_formula: Callable[[Formula], str]
+def write_inline_text(
+    prose: InlineText, write_words: Callable[[str], str], write_formula: Callable[[Formula], str]
 ) -> str:
     """A heading or note, with its words and its formulas each written by their own function."""
     return "".join(write_words(x) if isinstance(x, str) else write_formula(x) for x in prose.parts)
@@ -78,7 +78,7 @@ def _break_rows(
     return rows
 
 
-def _group_equalities(blocks: Sequence[Block]) -> Iterator[Prose | LatexFigure | list[Equality]]:
+def _group_equalities(blocks: Sequence[Block]) -> Iterator[InlineText | LatexFigure | list[Equality]]:
     """The blocks, with consecutive equalities gathered into a list."""
     for _, run in groupby(blocks, lambda block: isinstance(block, Equality)):
         group = list(run)
@@ -94,14 +94,14 @@ def write_text(blocks: Sequence[Block], digits: int) -> str:
     margin = "  " if any(type(block) is Heading for block in blocks) else ""
     for item in _group_equalities(blocks):
         if isinstance(item, Heading):
-            heading = write_prose(item, str, writer.write)
+            heading = write_inline_text(item, str, writer.write)
             lines += [
                 *([""] if lines else []),
                 heading,
                 *(["=" * len(heading)] if type(item) is Title else []),
             ]
-        elif isinstance(item, Prose):
-            prose = write_prose(item, str, lambda formula: writer.write(formula).replace(" ", "\u00a0"))
+        elif isinstance(item, InlineText):
+            prose = write_inline_text(item, str, lambda formula: writer.write(formula).replace(" ", "\u00a0"))
             lines += textwrap.wrap(prose, TEXT_WIDTH, initial_indent=margin, subsequent_indent=margin)
         elif isinstance(item, list):
             lines += _write_text_equalities(item, writer, margin)
@@ -154,9 +154,9 @@ def write_markdown(blocks: Sequence[Block], digits: int) -> str:
 
     paragraphs = []
     for item in _group_equalities(blocks):
-        if isinstance(item, Prose):
+        if isinstance(item, InlineText):
             marker = "### " if isinstance(item, Title) else "#### " if isinstance(item, Heading) else ""
-            paragraphs.append(marker + write_prose(item, write_words, write_formula))
+            paragraphs.append(marker + write_inline_text(item, write_words, write_formula))
         elif isinstance(item, list):
             body = protect_from_markdown(" \\\\\n".join(_write_aligned_rows(item, digits)))
             paragraphs.append(f"$$\n\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n$$")
@@ -174,8 +174,8 @@ def _write_latex_body(blocks: Sequence[Block], digits: int) -> str:
 
     lines = []
     for item in _group_equalities(blocks):
-        if isinstance(item, Prose):
-            prose = write_prose(
+        if isinstance(item, InlineText):
+            prose = write_inline_text(
                 item, write_words, lambda formula: rf"\({LatexWriter(digits).write(formula)}\)"
             )
             command = "section" if isinstance(item, Title) else "subsection"
@@ -196,15 +196,17 @@ def write_latex_document(blocks: Sequence[Block], digits: int) -> str:
     return f"{_PREAMBLE}\\begin{{document}}\n{_write_latex_body(blocks, digits)}\\end{{document}}\n"
 
 
-def write_html_inline(prose: Prose, digits: int, writer_type: type[MathMLWriter] = MathMLWriter) -> str:
+def write_html_inline(prose: InlineText, digits: int, writer_type: type[MathMLWriter] = MathMLWriter) -> str:
     """The content of a heading or note, with no element around it."""
-    return write_prose(prose, escape, lambda formula: f"<math>{writer_type(digits).write(formula)}</math>")
+    return write_inline_text(
+        prose, escape, lambda formula: f"<math>{writer_type(digits).write(formula)}</math>"
+    )
 
 
 def write_html_block(block: Block, digits: int, writer_type: type[MathMLWriter] = MathMLWriter) -> str:
     """One block. Its CSS class is the lower-case name of its type, after "equality" if it is one."""
     class_name = type(block).__name__.lower()
-    if isinstance(block, Prose):
+    if isinstance(block, InlineText):
         tag = "h3" if isinstance(block, Title) else "h4" if isinstance(block, Heading) else "p"
         return f'<{tag} class="{class_name}">{write_html_inline(block, digits, writer_type)}</{tag}>'
     if isinstance(block, LatexFigure):
@@ -239,7 +241,7 @@ def write_html_document(blocks: Sequence[Block], digits: int) -> str:
     title = next((block for block in blocks if isinstance(block, Title)), Title("Explanation"))
     return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-        f"<title>{escape(write_prose(title, str, Writer(digits).write))}</title>\n"
+        f"<title>{escape(write_inline_text(title, str, Writer(digits).write))}</title>\n"
         '<meta name="viewport" content="width=device-width">\n'
         f'<body style="max-width:60em;margin:2em auto;padding:0 1em">\n{write_html(blocks, digits)}\n'
         "</body>\n</html>\n"

@@ -85,7 +85,7 @@ class Number(Formula):
 
 
 @dataclass(frozen=True)
-class Known(Formula):
+class NamedValue(Formula):
     """A quantity that is written by its name at first, and by its value once the numbers are substituted."""
 
     name: Formula
@@ -160,10 +160,10 @@ def make_formula(op: Op, operands: Sequence[Any]) -> Formula:
     return Call(op, args)
 
 
-def make_partial(numerator: Formula, denominator: Formula, value: float) -> Known:
+def make_partial(numerator: Formula, denominator: Formula, value: float) -> NamedValue:
     """∂numerator/∂denominator, whose value is known."""
-    names = tuple(x.name if isinstance(x, Known) else x for x in (numerator, denominator))
-    return Known(Call("∂", names), value)
+    names = tuple(x.name if isinstance(x, NamedValue) else x for x in (numerator, denominator))
+    return NamedValue(Call("∂", names), value)
 
 
 def substitute_parts(formula: Formula, replacements: Mapping[Formula, Formula]) -> Formula:

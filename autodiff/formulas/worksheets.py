@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from autodiff.formatting import format_count
 from autodiff.formulas.blocks import Block, Caption, Equation, Given, Heading, Identity, Note, Summary
-from autodiff.formulas.expressions import Blank, Call, Formula, Known, Number, Text
+from autodiff.formulas.expressions import Blank, Call, Formula, NamedValue, Number, Text
 
 
 def make_worksheet(blocks: Sequence[Block], digits: int) -> list[Block]:
@@ -63,15 +63,15 @@ def remove_numbers(blocks: Sequence[Block]) -> list[Block]:
     ]
 
 
-def _find_knowns(formula: Formula | None) -> Iterator[Known]:
-    return (part for part in (formula.walk() if formula else ()) if isinstance(part, Known))
+def _find_knowns(formula: Formula | None) -> Iterator[NamedValue]:
+    return (part for part in (formula.walk() if formula else ()) if isinstance(part, NamedValue))
 
 
-def _is_remainder(known: Known) -> bool:
+def _is_remainder(known: NamedValue) -> bool:
     return isinstance(known.name, Text)
 
 
-def _make_key(known: Known) -> tuple[Formula, str]:
+def _make_key(known: NamedValue) -> tuple[Formula, str]:
     """What identifies a quantity: δ[3] of a batch is the δ that was computed under example 3."""
     name = known.name
     is_indexed = isinstance(name, Call) and name.head == "example"

@@ -10,8 +10,8 @@ from autodiff.formulas.expressions import (
     COMPARISONS,
     Call,
     Formula,
-    Known,
     Matrix,
+    NamedValue,
     Number,
     Symbol,
     Text,
@@ -22,14 +22,14 @@ from autodiff.ops import Op
 BREAK = "\0"  # marks where a line may end, at the same points in every format
 COMPARISON, SUM, SIGNED, PRODUCT, POWER, ATOM = range(6)  # precedences, from the loosest
 
-_MAX_UNBROKEN_LENGTH = 100  # characters, estimated, of a formula that is not broken within its brackets
+_MAX_UNBROKEN_LENGTH = 90  # characters, estimated, of a formula that is not broken within its brackets
 _FUNCTION_NAMES = {ops.maximum: "max", ops.minimum: "min"}
 _LOGARITHM_BASES = {extra_ops.log2: "2", extra_ops.log10: "10"}
 _HAS_OPERATOR = re.compile(r"\w ?[-−+*/·×^] ?[\w(]")  # a label such as x1*w1 + b needs brackets
 
 
 class Writer:
-    """Writes formulas as plain text: each Known by its name, or with `shows_values` by its value."""
+    """Writes formulas as plain text: each NamedValue by its name, or with `shows_values` by its value."""
 
     fraction_precedence = PRODUCT
 
@@ -51,9 +51,9 @@ class Writer:
     def _write_node(self, formula: Formula, is_leading: bool = True) -> tuple[str, int]:
         """The formula and its precedence. It is not leading if it comes right after an operator."""
         match formula:
-            case Known(name) if not self.shows_values:
+            case NamedValue(name) if not self.shows_values:
                 return self._write_node(name)
-            case Known(value=value) | Number(value):
+            case NamedValue(value=value) | Number(value):
                 text = format_number(value, self.digits)
                 is_scientific = text[-1].isdigit() and "e" in text
                 return self.write_number(text), SIGNED if value < 0 else PRODUCT if is_scientific else ATOM

@@ -3,7 +3,7 @@
 import numpy as np
 
 from autodiff.explanation import Term
-from autodiff.formulas import Block, Call, Equation, Formula, Known, Symbol, Text, make_long_sum
+from autodiff.formulas import Block, Call, Equation, Formula, NamedValue, Symbol, Text, make_long_sum
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.equations.symbols import make_symbol
@@ -19,19 +19,19 @@ class BatchEquations:
         self.p, self.notation = p, notation
         self.m, self.lam = self.make_scalar("m", p.m), self.make_scalar("lam", p.lam)
 
-    def make_scalar(self, quantity: str, value: float) -> Known:
+    def make_scalar(self, quantity: str, value: float) -> NamedValue:
         """m, lam, lr, J or loss, with that value."""
-        return Known(make_symbol(self.notation.get_symbol(quantity)), value)
+        return NamedValue(make_symbol(self.notation.get_symbol(quantity)), value)
 
-    def get_entry(self, quantity: str, l: int, j: int, i: int) -> Known:
+    def get_entry(self, quantity: str, l: int, j: int, i: int) -> NamedValue:
         """One entry of theta, Delta or D."""
         value = float(getattr(self.p, quantity)[l][j - 1, i])
-        return Known(make_symbol(self.notation.get_name(quantity, l, j, i)), value)
+        return NamedValue(make_symbol(self.notation.get_name(quantity, l, j, i)), value)
 
-    def _index_example(self, known: Known, row: int) -> Known:
+    def _index_example(self, known: NamedValue, row: int) -> NamedValue:
         """The quantity with the row after its name, if the pass has several."""
         index = Text(str(row).join(self.notation.entry.example_brackets))
-        return Known(Call("example", (known.name, index)), known.value) if self.p.m > 1 else known
+        return NamedValue(Call("example", (known.name, index)), known.value) if self.p.m > 1 else known
 
     def list_cost_terms(self) -> list[Term]:
         """Each example's term of J, and the λ term."""
@@ -47,7 +47,7 @@ class BatchEquations:
         )
         formula = 1 / self.m * total if p.m > 1 else total
         if p.lam:
-            penalty = Known(Symbol("penalty"), p.penalty)
+            penalty = NamedValue(Symbol("penalty"), p.penalty)
             blocks.append(Equation(penalty, self.lam / (2 * self.m) * self._make_sum_of_squares()))
             formula = formula + penalty
         return [*blocks, Equation(self.make_scalar("J", p.J), formula)]
@@ -76,9 +76,9 @@ class BatchEquations:
         """δ·a of one example, or δ alone for a bias."""
         deltas, inputs = self.get_factors(l, j, i)
 
-        def make_factor(quantity: str, layer: int, unit: int, values: Array) -> Known:
+        def make_factor(quantity: str, layer: int, unit: int, values: Array) -> NamedValue:
             name = make_symbol(self.notation.get_name(quantity, layer, unit))
-            return self._index_example(Known(name, float(values[row])), row)
+            return self._index_example(NamedValue(name, float(values[row])), row)
 
         delta = make_factor("delta", l + 1, j, deltas)
         return delta * make_factor("a", l, i, inputs) if i else delta
@@ -108,4 +108,4 @@ class BatchEquations:
         """One step of gradient descent."""
         theta = self.get_entry("theta", l, j, i)
         formula = theta - self.make_scalar("lr", lr) * self.get_entry("D", l, j, i)
-        return [Equation(Known(Call("new", (theta.name,)), formula.evaluate()), formula)]
+        return [Equation(NamedValue(Call("new", (theta.name,)), formula.evaluate()), formula)]

@@ -13,7 +13,7 @@ from autodiff.formulas import (
     Equation,
     Formula,
     Given,
-    Known,
+    NamedValue,
     Note,
     Symbol,
     abridge_formula,
@@ -34,7 +34,7 @@ class ExampleEquations:
     def __init__(self, p: Pass, notation: Notation, digits: int) -> None:
         self.p, self.notation, self.digits = p, notation, digits
         self.L, self.outputs = len(p.sizes), range(1, p.sizes[-1] + 1)
-        self.loss = Known(make_symbol(notation.get_symbol("loss")), float(p.losses[0]))
+        self.loss = NamedValue(make_symbol(notation.get_symbol("loss")), float(p.losses[0]))
         self.is_softmax = p.net.activations[-1] == "softmax"
         self.chain = ChainRule(p.root.parents[0] if p.lam else p.root, self._get_symbol)
 
@@ -42,26 +42,28 @@ class ExampleEquations:
         index = self.p.find_node_index(node)
         return make_symbol(self.notation.get_name(*index)) if index else None
 
-    def get_known(self, quantity: str, l: int, j: int) -> Known:
+    def get_named_value(self, quantity: str, l: int, j: int) -> NamedValue:
         """z, a, delta or y of unit j of layer l."""
         values = self.p.Y if quantity == "y" else getattr(self.p, quantity)[l]
-        return Known(make_symbol(self.notation.get_name(quantity, l, j)), float(values.flat[j - 1]))
+        return NamedValue(make_symbol(self.notation.get_name(quantity, l, j)), float(values.flat[j - 1]))
 
-    def get_a_gradient(self, l: int, j: int) -> Known:
+    def get_a_gradient(self, l: int, j: int) -> NamedValue:
         """∂loss/∂a⁽ˡ⁾ⱼ."""
         if l == self.L and self.p.loss_in_a:
-            return make_partial(self.loss, self.get_known("a", l, j), self.p.loss_in_a.a[j - 1].grad)
-        return make_partial(self.loss, self.get_known("a", l, j), self.chain.get_grad(self.p.unit(l, j).a))
+            return make_partial(self.loss, self.get_named_value("a", l, j), self.p.loss_in_a.a[j - 1].grad)
+        return make_partial(
+            self.loss, self.get_named_value("a", l, j), self.chain.get_grad(self.p.unit(l, j).a)
+        )
 
     # Forward.
 
     def derive_weighted_sum(self, l: int, j: int) -> list[Block]:
         """z from the layer before."""
-        return [Equation(self.get_known("z", l, j), self.chain.build_definition(self.p.unit(l, j).z))]
+        return [Equation(self.get_named_value("z", l, j), self.chain.build_definition(self.p.unit(l, j).z))]
 
     def derive_activations(self, l: int, units: Sequence[int]) -> list[Block]:
         """a from z, for these units of one layer."""
-        activations = [self.get_known("a", l, j) for j in units]
+        activations = [self.get_named_value("a", l, j) for j in units]
         if l == 1:
             return [Given(a, a) for a in activations]
         if l == self.L and self.is_softmax:
@@ -74,12 +76,12 @@ class ExampleEquations:
         return [*note, *(Equation(a, f, is_definition=is_custom) for a, f in zip(activations, formulas))]
 
     @cached_property
-    def _softmax_denominator(self) -> tuple[Known, list[Formula]]:
+    def _softmax_denominator(self) -> tuple[NamedValue, list[Formula]]:
         """Softmax's denominator S, and its terms."""
-        z = [self.get_known("z", self.L, j) for j in self.outputs]
+        z = [self.get_named_value("z", self.L, j) for j in self.outputs]
         largest = max(z, key=lambda z_j: z_j.value)
         terms = [autodiff.exp(z_j - largest if abs(largest.value) > _MAX_UNSHIFTED_Z else z_j) for z_j in z]
-        return Known(Symbol("S"), sum(term.evaluate() for term in terms)), terms
+        return NamedValue(Symbol("S"), sum(term.evaluate() for term in terms)), terms
 
     # Backward.
 
@@ -101,8 +103,12 @@ class ExampleEquations:
         unit = self.p.unit(l, j)
         # A graph of its own, since a loss that is computed from z, or ignores this unit, never reaches a.
         chain = ChainRule(unit.a, self._get_symbol, since=unit.z.serial + 1)
-        name = Call("prime", (make_symbol(self.notation.get_symbol("g")), self.get_known("z", l, j).name))
-        return Equation(Known(name, chain.get_grad(unit.z)), chain.derive_grad(unit.z), is_intermediate=True)
+        name = Call(
+            "prime", (make_symbol(self.notation.get_symbol("g")), self.get_named_value("z", l, j).name)
+        )
+        return Equation(
+            NamedValue(name, chain.get_grad(unit.z)), chain.derive_grad(unit.z), is_intermediate=True
+        )
 
     def make_backward_sum(self, l: int, j: int) -> Formula:
         """Σ Θ·δ over the uses of a hidden a, each of which is a z of the next layer."""
@@ -111,7 +117,9 @@ class ExampleEquations:
         def make_term(k: int) -> Formula:
             index = self.p.find_node_index(uses[k].node)
             assert index
-            product: Formula = self.chain.derive_local(uses[k]) * self.get_known("delta", index.l, index.j)
+            product: Formula = self.chain.derive_local(uses[k]) * self.get_named_value(
+                "delta", index.l, index.j
+            )
             return product
 
         return make_long_sum(list(map(self.chain.compute_contribution, uses)), make_term)
@@ -119,4 +127,7 @@ class ExampleEquations:
     def derive_hidden_delta(self, l: int, j: int) -> list[Block]:
         """δ of a hidden unit."""
         g_prime = self.derive_g_prime(l, j)
-        return [g_prime, Equation(self.get_known("delta", l, j), self.make_backward_sum(l, j) * g_prime.left)]
+        return [
+            g_prime,
+            Equation(self.get_named_value("delta", l, j), self.make_backward_sum(l, j) * g_prime.left),
+        ]

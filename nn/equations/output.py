@@ -11,7 +11,7 @@ from autodiff.formulas import (
     Caption,
     Equation,
     Formula,
-    Known,
+    NamedValue,
     Note,
     Symbol,
     abridge_formula,
@@ -51,7 +51,7 @@ class OutputEquations(ExampleEquations):
             note = [Note("The loss" + TOO_LONG)] if formula is None and self.chain.root.parents else []
             return [*note, Equation(self.loss, formula, is_definition=True)]
         z, a, y = (
-            [self.get_known(quantity, self.L, j) for j in self.outputs] for quantity in ("z", "a", "y")
+            [self.get_named_value(quantity, self.L, j) for j in self.outputs] for quantity in ("z", "a", "y")
         )
         formula = abridge_formula(self._make_loss_in_a(a, y))
         if self.p.loss == "squared_error" or self._is_reproducible(formula, self.loss):
@@ -76,7 +76,7 @@ class OutputEquations(ExampleEquations):
         terms = [y_j * shifted for shifted, y_j in others if y_j.value]
         return log_total - autodiff.sum(terms) if terms else log_total
 
-    def _is_reproducible(self, formula: Formula, result: Known) -> bool:
+    def _is_reproducible(self, formula: Formula, result: NamedValue) -> bool:
         return find_sufficient_digits(formula, result.value, self.digits) is not None
 
     def derive_a_gradient(self, l: int, j: int, is_intermediate: bool = False) -> list[Block]:
@@ -93,7 +93,7 @@ class OutputEquations(ExampleEquations):
         if callable(self.p.loss):
             return self.chain.derive_grad(self.p.unit(self.L, j).a)
         # In the graph the targets are constants, so this output's term is rebuilt with its target named.
-        a, y = self.get_known("a", self.L, j), self.get_known("y", self.L, j)
+        a, y = self.get_named_value("a", self.L, j), self.get_named_value("y", self.L, j)
         return differentiate_formula(self._make_loss_in_a([a], [y]), a)
 
     def derive_deltas(self, l: int, units: Sequence[int], shows_cancellation: bool = True) -> list[Block]:
@@ -112,7 +112,7 @@ class OutputEquations(ExampleEquations):
         return [block for group in groups for block in group]
 
     def _derive_output_delta(self, j: int) -> list[Block]:
-        delta, g_prime = self.get_known("delta", self.L, j), self.derive_g_prime(self.L, j)
+        delta, g_prime = self.get_named_value("delta", self.L, j), self.derive_g_prime(self.L, j)
         if not callable(self.p.loss):
             return [g_prime, Equation(delta, self._differentiate_loss(j) * g_prime.left)]
         gradient = self.derive_a_gradient(self.L, j, is_intermediate=True)
@@ -120,8 +120,8 @@ class OutputEquations(ExampleEquations):
 
     def _derive_softmax_delta(self, j: int, is_intermediate: bool = False) -> list[Block]:
         """Every output depends on this z, so δ has a term for each."""
-        L, z_j, a_j = self.L, self.get_known("z", self.L, j), self.get_known("a", self.L, j)
-        a = [self.get_known("a", L, k) for k in self.outputs]
+        L, z_j, a_j = self.L, self.get_named_value("z", self.L, j), self.get_named_value("a", self.L, j)
+        a = [self.get_named_value("a", L, k) for k in self.outputs]
         formulas = [derive_softmax_partial(a_k, None if k == j else a_j) for k, a_k in enumerate(a, 1)]
         partials = [make_partial(a_k, z_j, formula.evaluate()) for a_k, formula in zip(a, formulas)]
         terms = [self.get_a_gradient(L, k) * partial for k, partial in enumerate(partials, 1)]
@@ -131,12 +131,15 @@ class OutputEquations(ExampleEquations):
             blocks += self.derive_a_gradient(L, k + 1, is_intermediate=True)
             blocks.append(Equation(partials[k], formulas[k], is_intermediate=True))
         formula = make_long_sum(values, terms.__getitem__)
-        return [*blocks, Equation(self.get_known("delta", L, j), formula, is_intermediate=is_intermediate)]
+        return [
+            *blocks,
+            Equation(self.get_named_value("delta", L, j), formula, is_intermediate=is_intermediate),
+        ]
 
     def _derive_cross_entropy_delta(self, j: int, shows_cancellation: bool) -> list[Block]:
         """δ = a − y."""
         L = self.L
-        z, a, y, delta = (self.get_known(quantity, L, j) for quantity in ("z", "a", "y", "delta"))
+        z, a, y, delta = (self.get_named_value(quantity, L, j) for quantity in ("z", "a", "y", "delta"))
         if not self._is_reproducible(a - y, delta):
             return self._derive_saturated_delta(j, z, a, y, delta)
         needed = self.outputs if self.is_softmax else [j]
@@ -156,10 +159,12 @@ class OutputEquations(ExampleEquations):
             Equation(delta, a - y, (self.get_a_gradient(L, j) * g_prime.left,)),
         ]
 
-    def _derive_saturated_delta(self, j: int, z: Known, a: Known, y: Known, delta: Known) -> list[Block]:
+    def _derive_saturated_delta(
+        self, j: int, z: NamedValue, a: NamedValue, y: NamedValue, delta: NamedValue
+    ) -> list[Block]:
         """a − y in a form that keeps its digits when a has rounded to y."""
         if self.is_softmax:
-            others = autodiff.sum(self.get_known("a", self.L, k) for k in self.outputs if k != j)
+            others = autodiff.sum(self.get_named_value("a", self.L, k) for k in self.outputs if k != j)
             formula, source = abridge_formula(1 - y - others), "the other outputs, which sum to 1 with it"
         else:
             formula, source = differentiate_formula(self._make_loss_in_z([z], [y]), z), "the sum"

@@ -85,8 +85,8 @@ def make_cost_gradient(l: int, part: MatrixPart, notation: Notation) -> Formula:
         1 / M * (make_summed_gradient(l, part, notation) if is_batched else Quantity("Delta", l, part))
     )
     weights = Quantity("theta", l, "weights")
-    penalised = Call("prepend 0", (weights,)) if part == "all" else weights
-    return mean if part == "biases" else mean + LAM / M * penalised
+    penalized = Call("prepend 0", (weights,)) if part == "all" else weights
+    return mean if part == "biases" else mean + LAM / M * penalized
 
 
 def make_update(l: int | None, part: MatrixPart) -> Formula:

@@ -61,12 +61,12 @@ class PassEquations:
             return WorkedNumber(self.p.J, self.batch.list_cost_terms(), blocks + self.batch.derive_cost())
         example = self.get_example(row)
         if quantity == "delta":
-            delta = example.get_known("delta", l, j)
+            delta = example.get_named_value("delta", l, j)
             return WorkedNumber(delta.value, example.list_delta_terms(l, j), example.derive_deltas(l, [j]))
         if quantity == "losses":
             value, blocks = example.loss.value, example.derive_loss()
         else:
-            value = example.get_known(quantity, l, j).value
+            value = example.get_named_value(quantity, l, j).value
             blocks = (
                 example.derive_weighted_sum(l, j) if quantity == "z" else example.derive_activations(l, [j])
             )

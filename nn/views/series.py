@@ -20,12 +20,15 @@ from nn.notation import Notation
 
 LOG_SCALE_RATIO = 100
 
-_CLASS_COLOURS = [NEGATIVE, POSITIVE, "#009e73", "#cc79a7", "#56b4e9", "#b8a800", "#7a4b2a", "#5d6877"]
+_CLASS_COLORS = [NEGATIVE, POSITIVE, "#009e73", "#cc79a7", "#56b4e9", "#b8a800", "#7a4b2a", "#5d6877"]
 
 
-def get_class_colour(class_index: int) -> str:
-    """The colour of a class, numbered from 0."""
-    return _CLASS_COLOURS[class_index % len(_CLASS_COLOURS)]
+def get_class_color(class_index: int) -> str:
+    """The color of a class, numbered from 0."""
+    return _CLASS_COLORS[class_index % len(_CLASS_COLORS)]
+
+
+get_class_colour = get_class_color
 
 
 def compute_mean_magnitude(rows: Array) -> Array:
@@ -71,7 +74,7 @@ class DecisionMap:
     grid            the x and y meshes, each `resolution` × `resolution`
     class_names     empty for a regression of one output; for "multilabel", the combinations of labels
     class_indices   the class of each example; for one output, whether its target is in the upper half
-    output_range    the (low, high) of the colour scale of one output; None if there are several
+    output_range    the (low, high) of the color scale of one output; None if there are several
     threshold       where an output is cut
     """
 

@@ -51,7 +51,7 @@ def test_product_along_path_equals_gradient():
     assert path_product == pytest.approx(3 * math.cos(1.2) * math.exp(math.sin(1.2)))
 
 
-def test_edge_colour_and_width_encode_flow():
+def test_edge_color_and_width_encode_flow():
     *_, c = make_product()
     (-c).backward()  # so a gets +3, and b gets −2
     picture = Picture(draw(c))
@@ -80,7 +80,7 @@ def test_small_gradient_is_not_rounded_to_zero():
     assert Picture(draw(y)).get_lines("node-0")[-1] == "3e−5"
 
 
-def test_repeated_operand_has_two_edges_and_nan_derivative_is_labelled():
+def test_repeated_operand_has_two_edges_and_nan_derivative_is_labeled():
     x = Value(0.0)
     picture = Picture(draw((x * x).sqrt()))
     assert picture.get_ids("edge-") == {"edge-1-0", "edge-1-1", "edge-2-0"}

@@ -33,7 +33,7 @@ LABELS = [
 
 
 def explain_every_operation():
-    """A definition and a local derivative for each operation of the table, on specially labelled leaves."""
+    """A definition and a local derivative for each operation of the table, on specially labeled leaves."""
     blocks = []
     for k, op in enumerate(op for op in autodiff.OPS.values() if op.name != "where"):
         count = 2 if op.name in ("sum", "dot", "logsumexp") else len(op.slopes)

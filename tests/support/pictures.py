@@ -13,7 +13,7 @@ BLUE, ORANGE = "#1f77c4", "#ee8419"
 
 
 class Picture:
-    """The nodes and edges of a drawing by id, with their text, colours and geometry."""
+    """The nodes and edges of a drawing by id, with their text, colors and geometry."""
 
     def __init__(self, drawing):
         self.svg = drawing.svg()

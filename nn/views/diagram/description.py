@@ -3,7 +3,7 @@
 `draw` writes it as DOT, and the explorer as interactive SVG. All text is unescaped.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from autodiff.drawing.geometry import Size
@@ -66,10 +66,15 @@ class NetworkDiagram:
         """The visible weights whose source is unit i of layer l."""
         return [(l, j, i) for j in self.visible_units.get(l + 1, [])]
 
-    def get_entries(self, matrices: Mapping[int, Array]) -> dict[WeightIndex, float]:
-        """The number on each visible weight, from matrices shaped like Θ."""
+    def get_entries(
+        self, matrices: Mapping[int, Array], weights: Iterable[WeightIndex] | None = None
+    ) -> dict[WeightIndex, float]:
+        """The number on each of `weights`, by default the visible ones, from matrices shaped like Θ."""
         by_layer = dict(matrices)  # `net.theta` builds a matrix at each lookup
-        return {(l, j, i): float(by_layer[l][j - 1, i]) for l, j, i in self.weights}
+        return {
+            (l, j, i): float(by_layer[l][j - 1, i])
+            for l, j, i in (self.weights if weights is None else weights)
+        }
 
     def get_unit_name(self, l: int, j: int) -> str | None:
         """The column name of an input or the class name of an output, if the network has one."""

@@ -40,7 +40,7 @@ def draw(
     notation    "theta", "W", "nielsen", "deeplearning.ai" or "bishop"
     stage       "forward" or "backward" shows only the numbers of that pass, with arrowheads
     edges       "theta", "D", "Delta", "both" (Θ and D, the default for a pass) or "none"
-    numbers     whether edges have numbers besides colour and width; by default, if there is room
+    numbers     whether edges have numbers besides color and width; by default, if there is room
     digits      significant digits
     answers     False shows the givens, and blanks for the results: a homework sheet
     formulas    False omits the definitions and formulas
@@ -49,7 +49,7 @@ def draw(
     max_units   how many units of a wide layer to show
     order       how an input image was unrolled: by column ("F") or row ("C"); None if it is no image
 
-    The pass of any other Module is folded to its parameters and the groups that `nn.record` labelled.
+    The pass of any other Module is folded to its parameters and the groups that `nn.record` labeled.
     For a batch, units show means over the examples, and D is that of the whole batch.
     """
     if isinstance(subject, Module) and not isinstance(subject, MLP):

@@ -15,7 +15,7 @@ class LabelLine(NamedTuple):
     """One line of text. `widest_text` reserves the same room on a homework sheet as on its key."""
 
     text: str
-    colour: str = INK
+    color: str = INK
     widest_text: str = ""
     is_bold: bool = False
 
@@ -30,12 +30,12 @@ class NetworkLabels:
         quantities = ("theta", "Delta", "D") if self.p else ("theta",)
         self.entries = {q: diagram.get_entries(getattr(self.p or diagram.net, q)) for q in quantities}
 
-    def format_equation(self, name: object, x: float, colour: str = INK, is_given: bool = False) -> LabelLine:
+    def format_equation(self, name: object, x: float, color: str = INK, is_given: bool = False) -> LabelLine:
         """The line for a named number. A homework sheet has a blank in its place, unless `is_given`."""
         number = format_number(float(x), self.options.digits)
         widest = number if is_given else max(number, "0" * (self.options.digits + 3), key=len)
         visible = number if is_given or self.options.answers else BLANK
-        return LabelLine(f"{name} = {visible}", colour, f"{name} = {widest}")
+        return LabelLine(f"{name} = {visible}", color, f"{name} = {widest}")
 
     def format_weight(self, quantity: str, weight: WeightIndex) -> LabelLine:
         """The line for one weight's "theta", "D" or "Delta"."""

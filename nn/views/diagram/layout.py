@@ -45,7 +45,7 @@ def compute_network_layout(
     label goes. So no label overlaps another label or edge.
     """
     label_width, label_height = label_size or (0, 0)
-    pitches = {}  # the minimum distance between the centres of adjacent units
+    pitches = {}  # the minimum distance between the centers of adjacent units
     for l, units in visible_units.items():
         fan_in = len(visible_units[l - 1]) + has_bias if l - 1 in visible_units else 0
         spacing = 22 if len(units) < sizes[l - 1] else 10

@@ -65,12 +65,12 @@ class ModuleRenderer:
         self.delta_symbol, self.cost_symbol = (str(notation.get_symbol(q)) for q in ("delta", "J"))
         self.notation = notation
         self.theta = p.net.unroll()
-        # On a homework sheet or a forward slide, no colour or width may depend on a gradient.
-        self.is_coloured = options.answers and options.stage.has_backward
+        # On a homework sheet or a forward slide, no color or width may depend on a gradient.
+        self.is_colored = options.answers and options.stage.has_backward
         # The flows are those of one example, so they say nothing about a batch.
-        self.flow_scale = Scale(diagram.flows.values() if self.is_coloured and p.m == 1 else [])
+        self.flow_scale = Scale(diagram.flows.values() if self.is_colored and p.m == 1 else [])
         self.delta_scale = Scale(
-            x for g in diagram.groups for x in self._summarize_group(g)[1] if self.is_coloured
+            x for g in diagram.groups for x in self._summarize_group(g)[1] if self.is_colored
         )
 
     def make_drawing(self) -> Drawing:
@@ -103,7 +103,7 @@ class ModuleRenderer:
             if is_parameter and self.options.stage.has_forward:  # or each would seem to belong to one row
                 attributes["sametail"] = source
             if scale.largest:
-                attributes |= {"color": scale.get_colour(flow), "penwidth": str(scale.get_width(flow))}
+                attributes |= {"color": scale.get_color(flow), "penwidth": str(scale.get_width(flow))}
                 attributes["tooltip"] = f"mean |gradient| = {self._format_number(flow)}"
             graph.edge(source, target, id=f"{source}-to-{target}", **attributes)
 

@@ -30,11 +30,11 @@ from nn.views.diagram.layout import ARROWHEAD_LENGTH
 from nn.views.diagram.options import STAGES, DrawOptions
 
 # Beyond these, weights have no numbers by default: edges between two layers, and layers.
-MAX_LABELLED_EDGES, MAX_LABELLED_LAYERS = 42, 6
+MAX_LABELED_EDGES, MAX_LABELED_LAYERS = 42, 6
 
 _UNIT_FONT_SIZE, _UNIT_LINE_HEIGHT, _UNIT_PADDING = 12, 17, 18
 _EDGE_FONT_SIZE, _EDGE_LINE_HEIGHT = 11, 14
-_PIXEL_MARK_COLOUR = "#12a868"
+_PIXEL_MARK_COLOR = "#12a868"
 
 
 class NetworkRenderer:
@@ -46,10 +46,10 @@ class NetworkRenderer:
         layers = diagram.visible_units
         # Bias edges count even without biases, so that `bias=False` changes nothing else.
         edge_count = max((len(layers[l]) + 1) * len(layers[l + 1]) for l in layers if l + 1 in layers)
-        is_dense = edge_count > MAX_LABELLED_EDGES
-        is_too_large = is_dense or len(layers) > MAX_LABELLED_LAYERS
-        self.lacks_room = bool(quantities) and options.numbers is None and is_too_large
-        self.has_numbers = bool(quantities) and options.numbers is not False and not self.lacks_room
+        is_dense = edge_count > MAX_LABELED_EDGES
+        is_too_large = is_dense or len(layers) > MAX_LABELED_LAYERS
+        self.omits_edge_labels = bool(quantities) and options.numbers is None and is_too_large
+        self.has_numbers = bool(quantities) and options.numbers is not False and not self.omits_edge_labels
         self.has_z = self.has_numbers or not is_dense
         self.has_arrowheads = options.stage.arrow_direction != "none"
 
@@ -60,9 +60,9 @@ class NetworkRenderer:
             unit_sizes, self._measure_label(), heading_width, self.has_arrowheads
         )
 
-        # On a homework sheet, no colour or width may depend on an answer.
-        is_coloured = bool(quantities) and (options.answers or quantities[0] == "theta")
-        self.edge_values = self.labels.entries[quantities[0]] if is_coloured else {}
+        # On a homework sheet, no color or width may depend on an answer.
+        is_colored = bool(quantities) and (options.answers or quantities[0] == "theta")
+        self.edge_values = self.labels.entries[quantities[0]] if is_colored else {}
         is_tinted = diagram.p is not None and options.answers and options.stage.has_backward
         self.deltas = {
             (l, j): self.labels.compute_delta(l, j) for l, j in diagram.units if l > 1 and is_tinted
@@ -76,7 +76,7 @@ class NetworkRenderer:
         self._add_headings()
         self._add_units()
         self._add_weights()
-        if self.lacks_room and len(self.headings) <= MAX_LABELLED_LAYERS:
+        if self.omits_edge_labels and len(self.headings) <= MAX_LABELED_LAYERS:
             self._add_largest_weights()
         self._add_input_image()
         self.graph.attr(label=style.format_legend(self._format_legend()))
@@ -136,7 +136,7 @@ class NetworkRenderer:
         if j == 0:
             return format_note("+1")
         first, *_ = lines = self.labels.format_unit(l, j, self.options.stage, self.has_z)
-        if len(lines) == 1 and not first.widest_text:  # a name with no number is centred
+        if len(lines) == 1 and not first.widest_text:  # a name with no number is centered
             return format_text(first.text, bold=first.is_bold)
         return _format_lines(lines, _UNIT_FONT_SIZE, _UNIT_LINE_HEIGHT, width - _UNIT_PADDING)
 
@@ -163,8 +163,8 @@ class NetworkRenderer:
             attributes = {"color": NEUTRAL, "arrowsize": "0.8"}
             if (x := self.edge_values.get(weight)) is not None:
                 opacity = 1.0 if self.has_numbers else 0.35 + 0.6 * scale.normalize(x)  # small weights recede
-                colour = f"{scale.get_colour(x)}{round(255 * opacity):02x}"
-                attributes |= {"color": colour, "penwidth": str(scale.get_width(x))}
+                color = f"{scale.get_color(x)}{round(255 * opacity):02x}"
+                attributes |= {"color": color, "penwidth": str(scale.get_width(x))}
             lines = [self.labels.format_weight(quantity, weight) for quantity in self.quantities]
             if box := connector.label:  # the first line goes above the edge, and a second below it
                 markup = _format_lines(lines, _EDGE_FONT_SIZE, _EDGE_LINE_HEIGHT + 4, box.width - 4)
@@ -187,7 +187,7 @@ class NetworkRenderer:
             rows = [format_cell(heading, align="left", colspan=len(self.quantities))]
             for weight in weights[:3]:
                 lines = (self.labels.format_weight(q, weight) for q in self.quantities)
-                texts = (format_text(line.text + "  ", line.colour, _EDGE_FONT_SIZE) for line in lines)
+                texts = (format_text(line.text + "  ", line.color, _EDGE_FONT_SIZE) for line in lines)
                 rows.append("".join(format_cell(text, align="left") for text in texts))
             x = (self.layout.columns[l].x + self.layout.columns[l + 1].x) / 2
             self._add_node(f"largest-{l}", format_table(rows, cellpadding=2), (x, self.layout.height + 50))
@@ -199,9 +199,9 @@ class NetworkRenderer:
             return
         if (darkness := pixels.fold_input_image(p.X[0], order)) is None:
             return
-        fills = np.array([[style.fade_colour(INK, 0.8 * level) for level in row] for row in darkness])
+        fills = np.array([[style.fade_color(INK, 0.8 * level) for level in row] for row in darkness])
         input_indices = np.array(self.diagram.visible_units[1]) - 1
-        fills[np.unravel_index(input_indices, fills.shape, order)] = _PIXEL_MARK_COLOUR
+        fills[np.unravel_index(input_indices, fills.shape, order)] = _PIXEL_MARK_COLOR
         side, y = 140 // len(fills), self.layout.height / 2
         rows = ("".join(format_cell(bgcolor=fill, width=side, height=side) for fill in row) for row in fills)
         self._add_node("image", format_table(rows, border=1, color=NEUTRAL), (-95, y))
@@ -227,7 +227,7 @@ class NetworkRenderer:
             if is_batch:
                 notes.append(f"⟨ ⟩ is the mean over the {p.m:,} examples. To see one, draw p.example(i).")
         notes += self.diagram.describe_omissions()
-        if self.lacks_room:
+        if self.omits_edge_labels:
             notes.append("There is no room for a number on every line; numbers=True writes them anyway.")
         return [*lines, *map(format_note, notes)]
 
@@ -257,7 +257,7 @@ def _measure_width(lines: Iterable[LabelLine], font_size: float = _UNIT_FONT_SIZ
 
 def _format_lines(lines: list[LabelLine], font_size: float, line_height: int, width: float) -> str:
     """A left-aligned table, so that lines stay aligned when the viewer's font is narrower."""
-    texts = (format_text(line.text, line.colour, font_size, line.is_bold) for line in lines)
+    texts = (format_text(line.text, line.color, font_size, line.is_bold) for line in lines)
     return format_table(
         (format_cell(text, align="left", height=line_height) for text in texts), width=round(width)
     )

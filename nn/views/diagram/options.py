@@ -21,7 +21,7 @@ STAGES = {
     "backward": Stage(False, True, "D", "back"),
 }
 
-# The quantities written on a weight. Colour and width show the first.
+# The quantities written on a weight. Color and width show the first.
 EDGE_QUANTITIES = {"both": ("theta", "D"), "theta": ("theta",), "D": ("D",), "Delta": ("Delta",), "none": ()}
 EDGE_QUANTITIES |= {"W": EDGE_QUANTITIES["theta"], "dW": EDGE_QUANTITIES["D"]}
 

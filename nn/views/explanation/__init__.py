@@ -18,7 +18,7 @@ from nn.equations.symbols import make_symbol
 from nn.equations.worked import PassEquations, WorkedNumber, is_textbook_pass
 from nn.notation import Notation
 from nn.views.explanation.narration import PassNarrator
-from nn.views.explanation.walkthrough import Walkthrough
+from nn.views.explanation.walkthrough import build_walkthrough
 
 _NOT_A_WEIGHT = "lr= updates a plain MLP's weights, and this node is not one: leave it out, or use p.weight"
 
@@ -47,7 +47,7 @@ def explain(
     lr = None if lr is None else validate_nonnegative_float(lr, "lr")
     if node is None:
         narrator = PassNarrator(p, _make_notation(p, notation), digits)
-        blocks = list(Walkthrough(narrator, lr, answers, formulas).generate_blocks())
+        blocks = build_walkthrough(narrator, lr, answers, formulas)
         worked = WorkedNumber(p.J, narrator.equations.batch.list_cost_terms(), blocks)
     elif not isinstance(node, Value):
         raise TypeError(

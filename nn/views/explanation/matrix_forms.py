@@ -1,6 +1,6 @@
 """The blocks that differ between the notations in more than their symbols: vectors and matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from autodiff.formulas import (
     Formula,
     Given,
     Identity,
-    Known,
     Matrix,
+    NamedValue,
     Note,
     Summary,
     Text,
@@ -50,17 +50,20 @@ def make_example_givens(p: Pass, notation: Notation, row: int = 0) -> list[Block
     return [*blocks, Given(y, _make_column(written))]
 
 
-def make_matrices(notation: Notation, quantity: str, l: int, values: Array) -> list[Block]:
-    """Θ⁽ˡ⁾ (as givens), Δ⁽ˡ⁾ or D⁽ˡ⁾ in the notation's arrays. `values` is shaped like Θ."""
-    entries = np.empty(values.shape, dtype=object)
-    for (row, i), value in np.ndenumerate(values):
-        entries[row, i] = Known(make_symbol(notation.get_name(quantity, l, row + 1, i)), float(value))
+def make_matrices(notation: Notation, quantity: str, matrices: Mapping[int, Array]) -> list[Block]:
+    """Each Θ⁽ˡ⁾ (as givens), Δ⁽ˡ⁾ or D⁽ˡ⁾ that is small enough to write out, in the notation's arrays."""
     block_type = Given if quantity == "theta" else Summary
     blocks: list[Block] = []
-    for part in notation.matrix_parts:
-        array = notation.get_part(entries, part)
-        right = _make_column(array) if part == "biases" else Matrix(tuple(map(tuple, array)))
-        blocks.append(block_type(make_symbol(notation.get_part_name(quantity, l, part)), right))
+    for l in [l for l in matrices if not is_large(matrices[l])]:
+        entries = np.empty(matrices[l].shape, dtype=object)
+        for (row, i), value in np.ndenumerate(matrices[l]):
+            entries[row, i] = NamedValue(
+                make_symbol(notation.get_name(quantity, l, row + 1, i)), float(value)
+            )
+        for part in notation.matrix_parts:
+            array = notation.get_part(entries, part)
+            right = _make_column(array) if part == "biases" else Matrix(tuple(map(tuple, array)))
+            blocks.append(block_type(make_symbol(notation.get_part_name(quantity, l, part)), right))
     return blocks
 
 
@@ -93,5 +96,6 @@ def _make_column(entries: Sequence[Formula]) -> Formula:
 
 def _make_vector(notation: Notation, quantity: str, l: int, values: Array) -> Sequence[Formula]:
     return [
-        Known(make_symbol(notation.get_name(quantity, l, j)), x) for j, x in enumerate(values.tolist(), 1)
+        NamedValue(make_symbol(notation.get_name(quantity, l, j)), x)
+        for j, x in enumerate(values.tolist(), 1)
     ]

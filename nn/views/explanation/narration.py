@@ -1,113 +1,141 @@
-"""The steps of a pass, each with its title, captions and equations, for `explain` and for the explorer."""
+"""The steps of a pass, in order. `explain` writes them as a document, and the explorer as panels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from autodiff.formatting import format_count
-from autodiff.formulas import Block, Call, Caption, Equation, Heading, Known, Note, Number, Section, Text
-from nn._internal.validation import Array
+from autodiff.formulas import Block, Call, Caption, Equation, Heading, Note, Number, Section, select_largest
 from nn.backpropagation import Pass
 from nn.equations.worked import PassEquations
 from nn.notation import Notation
 from nn.views.diagram.layout import WeightIndex
 from nn.views.explanation.captions import PassCaptions
+from nn.views.explanation.matrix_forms import MAX_WORKED_UNITS, make_matrix_form
+
+_SELECTED_WEIGHT_COUNT = 3  # of a step with too many to work them all
+
+
+@dataclass
+class Step:
+    """A section of the narration, with the numbers that it computes.
+
+    quantities           which of z, a, delta, D and theta (updated) it computes
+    l, units, weights    for which units of which layer, or for which weights into those units
+    worked_units, worked_weights   those whose equations the section shows
+    make_matrix_form     gives the equation of the whole layer in a notation, after its last δ
+    """
+
+    chapter: str
+    section: Section
+    quantities: Sequence[str]
+    l: int
+    units: Sequence[int]
+    worked_units: Sequence[int] = ()
+    weights: Sequence[WeightIndex] = ()
+    worked_weights: Sequence[WeightIndex] = ()
+    make_matrix_form: Callable[[Notation], list[Block]] | None = None
 
 
 class PassNarrator:
-    """The sections of one pass. They depend on the notation only through its symbols and layer titles.
+    """The steps of one pass. They depend on the notation only through its symbols and layer titles.
 
-    `units` are the units (from 1) whose equations a section shows, and `row` is the example (from 0). A title
-    names the unit if there is only one, unless `is_whole_layer`.
+    A step is a whole layer. With `visible_units`, {l: [j, …]} as in a picture, the steps cover only those
+    units, and take a narrow layer one unit at a time. Units count from 1, and `row`, the example, from 0.
     """
 
-    def __init__(self, p: Pass, notation: Notation, digits: int = 4) -> None:
-        self.p, self.notation = p, notation
+    def __init__(
+        self,
+        p: Pass,
+        notation: Notation,
+        digits: int = 4,
+        visible_units: Mapping[int, list[int]] | None = None,
+    ) -> None:
+        self.p, self.notation, self.L = p, notation, len(p.sizes)
         self.equations = PassEquations(p, notation, digits)
         self.captions = PassCaptions(p.net, p.loss, p.m, p.lam, notation)
+        self._is_by_unit = visible_units is not None
+        self._units = visible_units or {l: list(range(1, width + 1)) for l, width in enumerate(p.sizes, 1)}
 
-    def _format_units(self, l: int, units: Sequence[int], is_whole_layer: bool = False) -> str:
-        layer = self.notation.get_layer_title(l)
-        if is_whole_layer or len(units) > 1:
-            return layer
-        label = self.notation.get_unit_label(l, units[0])
-        return f"unit {units[0]} of {layer}" + (f" ({label})" if label else "")
+    def _group_units(self, l: int) -> list[list[int]]:
+        """The units of each step through layer l."""
+        units = self._units[l]
+        return [[j] for j in units] if self._is_by_unit and len(units) <= MAX_WORKED_UNITS else [units]
 
-    def _make_title(self, stage: str, subject: str, row: int) -> Heading:
-        return Heading(
-            f"Example {row}, {stage.lower()}: {subject}" if self.p.m > 1 else f"{stage}: {subject}"
+    def _select_units(self, l: int, units: list[int], row: int) -> list[int]:
+        """All of a few units. Of many, those with the largest |δ|, and the predicted output."""
+        if len(units) <= MAX_WORKED_UNITS:
+            return units
+        delta, a = (
+            np.atleast_2d(arrays[l])[row, np.subtract(units, 1)] for arrays in (self.p.delta, self.p.a)
         )
+        indices = select_largest(abs(delta), 1 if self._is_by_unit else 2)
+        prediction = select_largest(a, 1) if l == self.L else []
+        return [units[k] for k in sorted({*indices, *prediction})]
+
+    def _format_unit(self, l: int, j: int) -> str:
+        label = self.notation.get_unit_label(l, j)
+        return f"unit {j} of {self.notation.get_layer_title(l)}" + (f" ({label})" if label else "")
+
+    def _format_group(self, l: int, units: Sequence[int]) -> str:
+        is_one_unit = self._is_by_unit and len(units) == 1
+        return self._format_unit(l, units[0]) if is_one_unit else self.notation.get_layer_title(l)
+
+    def _make_title(self, chapter: str, subject: str, row: int) -> Heading:
+        return Heading(f"Example {row}, {chapter.lower()}" if self.p.m > 1 else chapter, f": {subject}")
 
     # One example.
 
-    def narrate_forward(
-        self,
-        l: int,
-        units: Sequence[int],
-        row: int = 0,
-        is_whole_layer: bool = False,
-        activations: bool = True,
-    ) -> Section:
-        """z, and then a. A softmax needs every z first, so pass `activations=False` for some of its units."""
-        example = self.equations.get_example(row)
-        blocks: list[Block] = [self.captions.describe_weighted_sum()]
-        blocks += [block for j in units for block in example.derive_weighted_sum(l, j)]
-        blocks += self.narrate_activations(l, units, row).blocks if activations else []
-        return Section(self._make_title("Forward", self._format_units(l, units, is_whole_layer), row), blocks)
-
-    def narrate_activations(self, l: int, units: Sequence[int], row: int = 0) -> Section:
-        """a from z."""
-        blocks = [
-            self.captions.describe_activation(l),
-            *self.equations.get_example(row).derive_activations(l, units),
-        ]
-        return Section(
-            self._make_title("Forward", f"the activations of {self.notation.get_layer_title(l)}", row), blocks
-        )
-
-    def narrate_loss(self, row: int = 0) -> Section:
-        """The loss, and also J if this is the only example."""
+    def generate_example_steps(self, row: int) -> Iterator[Step]:
+        """Forward to the loss, and backward to each δ."""
+        layers = list(self._units)[1:]
+        for l in layers:
+            yield from self._generate_forward(l, row)
         blocks = [self.captions.describe_loss(), *self.equations.get_example(row).derive_loss()]
         if self.p.m > 1:
-            return Section(Heading(f"Example {row}, loss"), blocks)
-        return Section(Heading("Cost"), blocks + self.narrate_cost().blocks)
+            section = Section(Heading(f"Example {row}, loss"), blocks)
+        else:
+            section = Section(Heading("Cost"), blocks + self.narrate_cost().blocks)
+        yield Step("Loss", section, (), self.L, self._units[self.L])
+        for l in reversed(layers):
+            yield from self._generate_backward(l, row)
 
-    def narrate_backward(
-        self,
-        l: int,
-        units: Sequence[int],
-        row: int = 0,
-        is_whole_layer: bool = False,
-        is_repeated: bool = False,
-    ) -> Section:
-        """δ. `is_repeated` says that another unit of the layer has shown why cross-entropy's g′ cancels."""
-        is_repeated = is_repeated and l == len(self.p.sizes) and self.p.loss == "cross_entropy"
-        caption = (
-            self.captions.describe_repeated_cancellation() if is_repeated else self.captions.describe_delta(l)
-        )
-        blocks = [caption, *self.equations.get_example(row).derive_deltas(l, units, not is_repeated)]
-        return Section(
-            self._make_title("Backward", self._format_units(l, units, is_whole_layer), row), blocks
-        )
-
-    def narrate_unit(self, l: int, j: int, row: int = 0) -> Section:
-        """Everything about one unit. Unit 0 is the bias unit."""
-        if j == 0:
-            caption = Caption("It is always 1, so each weight from it is added as it is.")
-            return Section(Heading(f"The bias unit of {self.notation.get_layer_title(l)}"), [caption])
-        example, subject = self.equations.get_example(row), self._format_units(l, [j])
-        title = Heading(f"Example {row}, {subject}" if self.p.m > 1 else "U" + subject[1:])
-        if l == 1:
-            caption = Caption("An input is given, not computed. No weight feeds it, so it needs no error.")
-            return Section(title, [caption, *example.derive_activations(l, [j])])
-        blocks = self.narrate_forward(l, [j], row).blocks + self.narrate_backward(l, [j], row).blocks
-        gradient = example.get_a_gradient(l, j).name
-        if not any(isinstance(block, Equation) and block.left.name == gradient for block in blocks):
-            blocks.append(
-                Caption("And this is how fast the loss changes with the unit's output, not its sum:")
+    def _generate_forward(self, l: int, row: int) -> Iterator[Step]:
+        is_softmax = self.p.net.activations[l - 2] == "softmax"  # no a is known until every z is
+        stages = [(units, ["z"] if is_softmax else ["z", "a"]) for units in self._group_units(l)]
+        for units, quantities in [*stages, (self._units[l], ["a"])] if is_softmax else stages:
+            worked, subject = self._select_units(l, units, row), self._format_group(l, units)
+            title = self._make_title(
+                "Forward", subject if "z" in quantities else f"the activations of {subject}", row
             )
-            blocks += example.derive_a_gradient(l, j)
-        return Section(title, blocks)
+            section = Section(title, self._derive_forward(l, worked, quantities, row))
+            yield Step("Forward", section, quantities, l, units, worked)
+
+    def _derive_forward(self, l: int, units: list[int], quantities: Sequence[str], row: int) -> list[Block]:
+        example, blocks = self.equations.get_example(row), list[Block]()
+        if "z" in quantities:
+            blocks.append(self.captions.describe_weighted_sum())
+            blocks += [block for j in units for block in example.derive_weighted_sum(l, j)]
+        if "a" in quantities:
+            blocks += [self.captions.describe_activation(l), *example.derive_activations(l, units)]
+        return blocks
+
+    def _generate_backward(self, l: int, row: int) -> Iterator[Step]:
+        groups = self._group_units(l)
+        for units in groups:
+            # Only the first output shows why g′ cancels under cross-entropy.
+            is_repeated = units is not groups[0] and l == self.L and self.p.loss == "cross_entropy"
+            worked = self._select_units(l, units, row)
+            blocks = [
+                self.captions.describe_repeated_cancellation()
+                if is_repeated
+                else self.captions.describe_delta(l),
+                *self.equations.get_example(row).derive_deltas(l, worked, not is_repeated),
+            ]
+            section = Section(self._make_title("Backward", self._format_group(l, units), row), blocks)
+            make_form = partial(make_matrix_form, self.p, l=l, row=row) if units is groups[-1] else None
+            yield Step("Backward", section, ["delta"], l, units, worked, make_matrix_form=make_form)
 
     # The whole batch.
 
@@ -116,56 +144,71 @@ class PassNarrator:
         title = f"Cost of all {self.p.m:,} examples" if self.p.m > 1 else "Cost"
         return Section(Heading(title), [self.captions.describe_cost(), *self.equations.batch.derive_cost()])
 
-    def compute_running_totals(self, rows: Sequence[int]) -> list[Mapping[int, Array]]:
-        """Δ before any of these rows is added, and after each. A row's term is the Δ of its own pass."""
-        totals: list[Mapping[int, Array]] = [{l: np.zeros_like(Delta) for l, Delta in self.p.Delta.items()}]
-        for row in rows:
-            terms = self.equations.get_example(row).p.Delta
-            totals.append({l: total + terms[l] for l, total in totals[-1].items()})
-        return totals
+    def generate_gradient_steps(self, shows_sums: bool = True) -> Iterator[Step]:
+        """D, from the last layer back. With `shows_sums`, a batch's Δ comes before each."""
+        for l, units, weights, worked in self._group_weights():
+            title = Heading(
+                f"Gradient: {self.notation.get_layer_title(l - 1)} to {self._format_group(l, units)}"
+            )
+            section = Section(title, self._derive_gradient(worked, shows_sums))
+            yield Step("Gradient", section, ["D"], l, units, weights=weights, worked_weights=worked)
 
-    def narrate_accumulation(
-        self,
-        weight: WeightIndex,
-        before: Mapping[int, Array],
-        after: Mapping[int, Array],
-        rows: Sequence[int],
-    ) -> Section:
-        """One weight's Δ going from its total `before` to its total `after`, as `rows` are added."""
-        (l, j, i), batch = weight, self.equations.batch
-        name = batch.get_entry("Delta", l, j, i).name
-        previous, total = float(before[l][j - 1, i]), float(after[l][j - 1, i])
-        if len(rows) == 1:
-            subject, term = f"example {rows[0]}", batch.make_example_term(l, j, i, rows[0])
-        else:
-            subject = f"the other {format_count(len(rows), 'example')}"
-            term = Known(Text(f"({len(rows):,} more terms)"), total - previous)
-        equation = Equation(Known(Call("new", (name,)), total), Known(name, previous) + term)
-        return Section(Heading(f"Sum: add {subject}"), [self.captions.describe_accumulation(), equation])
+    def generate_update_steps(self, lr: float) -> Iterator[Step]:
+        """One step of gradient descent, in the same order."""
+        for l, units, weights, worked in self._group_weights():
+            title = Heading(f"Update: the weights into {self._format_group(l, units)}")
+            blocks = [block for weight in worked for block in self.equations.batch.derive_update(*weight, lr)]
+            section = Section(title, [self.captions.describe_update(), *blocks])
+            yield Step("Update", section, ["theta"], l, units, weights=weights, worked_weights=worked)
 
-    def narrate_gradient(self, weights: Sequence[WeightIndex], is_whole_layer: bool = False) -> Section:
-        """Δ in a batch, and D, for these weights of one matrix."""
-        l, units = weights[0][0], sorted({j for _, j, _ in weights})
-        blocks: list[Block] = [self.captions.describe_accumulation()] if self.p.m > 1 else []
+    def _group_weights(self) -> Iterator[tuple[int, list[int], list[WeightIndex], list[WeightIndex]]]:
+        """For each step: a layer, its units, the weights into them, and those that are worked."""
+        for l in [l for l in reversed(list(self._units)) if l - 1 in self._units]:
+            D, inputs = self.p.D[l - 1], self._units[l - 1]
+            for units in self._group_units(l):
+                weights = [
+                    (l - 1, j, i) for j in units for i in ([0, *inputs] if self.p.net.has_bias else inputs)
+                ]
+                is_narrow = max(len(units), len(inputs)) <= MAX_WORKED_UNITS
+                count = len(weights) if is_narrow else _SELECTED_WEIGHT_COUNT
+                indices = select_largest((abs(D.item(j - 1, i)) for _, j, i in weights), count)
+                yield l, units, weights, [weights[k] for k in indices]
+
+    def _derive_gradient(self, weights: Sequence[WeightIndex], shows_sums: bool = True) -> list[Block]:
+        blocks: list[Block] = [self.captions.describe_accumulation()] if self.p.m > 1 and shows_sums else []
         blocks.append(self.captions.describe_gradient())
-        blocks += [block for weight in weights for block in self.equations.batch.derive_gradient(*weight)]
-        subject = f"{self.notation.get_layer_title(l)} to {self._format_units(l + 1, units, is_whole_layer)}"
-        return Section(Heading(f"Gradient: {subject}"), blocks)
+        for weight in weights:
+            equations = self.equations.batch.derive_gradient(*weight)
+            blocks += equations if shows_sums else equations[-1:]
+        return blocks
 
-    def narrate_update(self, weights: Sequence[WeightIndex], lr: float) -> Section:
-        """One step of gradient descent on these weights."""
-        blocks = [block for weight in weights for block in self.equations.batch.derive_update(*weight, lr)]
-        return Section(Heading("Update"), [self.captions.describe_update(), *blocks])
+    # One unit or weight, out of sequence.
+
+    def narrate_unit(self, l: int, j: int, row: int = 0) -> Section:
+        """Everything about one unit. Unit 0 is the bias unit."""
+        if j == 0:
+            caption = Caption("It is always 1, so each weight from it is added as it is.")
+            return Section(Heading(f"The bias unit of {self.notation.get_layer_title(l)}"), [caption])
+        example, subject = self.equations.get_example(row), self._format_unit(l, j)
+        title = Heading(f"Example {row}, {subject}" if self.p.m > 1 else "U" + subject[1:])
+        if l == 1:
+            caption = Caption("An input is given, not computed. No weight feeds it, so it needs no error.")
+            return Section(title, [caption, *example.derive_activations(l, [j])])
+        blocks = self._derive_forward(l, [j], ["z", "a"], row)
+        blocks += [self.captions.describe_delta(l), *example.derive_deltas(l, [j])]
+        gradient = example.get_a_gradient(l, j).name
+        if not any(isinstance(block, Equation) and block.left.name == gradient for block in blocks):
+            caption = Caption("And this is how fast the loss changes with the unit's output, not its sum:")
+            blocks += [caption, *example.derive_a_gradient(l, j)]
+        return Section(title, blocks)
 
     def narrate_weight(self, weight: WeightIndex, lr: float | None = None) -> Section:
         """Everything about one weight."""
         (l, j, i), batch = weight, self.equations.batch
         theta, gradient = batch.get_entry("theta", l, j, i), batch.get_entry("D", l, j, i).value
-        role = f"carries {self._format_units(l, [i])} to" if i else "is the bias of"
-        blocks: list[Block] = [
-            Note(t"{Call('=', (theta.name, Number(theta.value)))} {role} {self._format_units(l + 1, [j])}.")
-        ]
-        blocks += self.narrate_gradient([weight]).blocks
+        role = f"carries {self._format_unit(l, i)} to" if i else "is the bias of"
+        note = Note(t"{Call('=', (theta.name, Number(theta.value)))} {role} {self._format_unit(l + 1, j)}.")
+        blocks = [note, *self._derive_gradient([weight])]
         if gradient:
             effect, step = ("raises", "lowers") if gradient > 0 else ("lowers", "raises")
             blocks.append(Caption(f"Raising this weight {effect} the cost, so gradient descent {step} it."))

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from autodiff.drawing.style import truncate_text
 from autodiff.explorer.markup import format_element
 from autodiff.explorer.model import ElementStyle, Panel, compute_style
-from autodiff.formulas import Section
 from nn.notation import UNIT_QUANTITIES
 from nn.views import pixels
 from nn.views.diagram.description import MAX_NAME_LENGTH, format_unit_id
-from nn.views.diagram.layout import WeightIndex
 from nn.views.explanation.captions import describe_indices
-from nn.views.explanation.matrix_forms import make_example_givens, make_matrix_form
+from nn.views.explanation.matrix_forms import make_example_givens
+from nn.views.explanation.narration import Step
 from nn.views.explorer import network_svg
 from nn.views.explorer.network_svg import format_number_id, format_target_id, get_element_ids
 from nn.views.explorer.pass_context import PassContext
@@ -26,11 +25,7 @@ class ExampleSteps:
 
     def __init__(self, context: PassContext, row: int, order: pixels.Order | None) -> None:
         self.context, self.row, self.p = context, row, context.p
-        self._narrator, self._typesetter, self._diagram = (
-            context.narrator,
-            context.typesetter,
-            context.diagram,
-        )
+        self._typesetter, self._diagram = context.typesetter, context.diagram
         self._visible_units = context.diagram.visible_units
         self.image = pixels.fold_input_image(self.p.X[row], order)
 
@@ -99,25 +94,13 @@ class ExampleSteps:
     # The steps.
 
     def generate_steps(self) -> Iterator[Panel]:
+        """The givens, and a panel for each of the narrator's steps."""
         yield self._build_opening()
-        layers = list(self._visible_units)[1:]
-        for l in layers:
-            *steps, last_step = self._generate_forward(l)
-            if l == self.context.L:
-                last_step.texts["caption"] = self.format_caption()
-            yield from (*steps, last_step)
-        output_ids = self._get_output_ids(self._visible_units[self.context.L])
-        yield self._typesetter.make_panel(
-            self._narrator.narrate_loss(self.row), "Loss", highlighted_ids=output_ids
-        )
-        for l in reversed(layers):
-            *steps, last_step = self._generate_backward(l)
-            last_step.blocks += self._format_matrix_form(l)
-            yield from (*steps, last_step)
+        yield from map(self._build_panel, self.context.narrator.generate_example_steps(self.row))
 
     def _build_opening(self) -> Panel:
         context, typesetter, p = self.context, self._typesetter, self.p
-        blocks = typesetter.format_blocks(self._narrator.captions.describe_goal())
+        blocks = typesetter.format_blocks(self.context.narrator.captions.describe_goal())
         blocks += context.format_by_notation(lambda notation: make_example_givens(p, notation, self.row))
         blocks += context.format_matrices("theta", p.theta)
         for k, notation in enumerate(context.notation.notations):
@@ -138,82 +121,41 @@ class ExampleSteps:
             styles=network_svg.compute_edge_styles(self._diagram.get_entries(p.theta), scale),
         )
 
-    def _generate_forward(self, l: int) -> Iterator[Panel]:
-        is_softmax = self.p.net.activations[l - 2] == "softmax"  # no a is known until every z is
-        groups = self.context.group_units(l)
-        for units in groups:
-            j, reason = self._select_unit(l, units, "a" if l == self.context.L else "delta")
-            section = self._narrator.narrate_forward(
-                l, [j], self.row, len(units) > 1, activations=not is_softmax
-            )
-            weights = [weight for k in units for weight in self._diagram.get_weights_into(l, k)]
-            step = self._build_step(section, "Forward", l, units, j, reason, weights)
-            step.texts = self._format_numbers(l, units, ["z"] if is_softmax else ["z", "a"])
-            yield step
-        if is_softmax:
-            units = self._visible_units[l]
-            worked_units = units if len(groups[0]) == 1 else [self._select_unit(l, units, "a")[0]]
-            step = self._typesetter.make_panel(
-                self._narrator.narrate_activations(l, worked_units, self.row), "Forward"
-            )
-            step.focused_ids = [format_unit_id(l, j) for j in worked_units]
-            step.highlighted_ids = [format_unit_id(l, j) for j in units]
-            step.texts = self._format_numbers(l, units, ["a"])
-            yield step
-
-    def _generate_backward(self, l: int) -> Iterator[Panel]:
-        for k, units in enumerate(self.context.group_units(l)):
-            j, reason = self._select_unit(l, units, "delta")
-            section = self._narrator.narrate_backward(l, [j], self.row, len(units) > 1, is_repeated=k > 0)
-            weights = [weight for i in units for weight in self._diagram.get_weights_out_of(l, i)]
-            step = self._build_step(section, "Backward", l, units, j, reason, weights)
-            if l == self.context.L:
-                is_softmax = self.p.net.activations[-1] == "softmax"
-                step.highlighted_ids += self._get_output_ids(self._visible_units[l] if is_softmax else units)
-            step.texts, step.is_backward = self._format_numbers(l, units, ["delta"]), True
-            step.styles = self.compute_unit_styles((l, i) for i in units)
-            yield step
-
-    def _format_matrix_form(self, l: int) -> list[str]:
-        return self.context.format_by_notation(
-            lambda notation: make_matrix_form(self.p, notation, l, self.row)
+    def _build_panel(self, step: Step) -> Panel:
+        context, l, units = self.context, step.l, step.units
+        panel = self._typesetter.make_panel(
+            step.section, step.chapter, is_backward=step.chapter == "Backward"
         )
+        panel.texts = self._format_numbers(l, units, step.quantities)
+        if l == context.L and "a" in step.quantities and units[-1] == self._visible_units[l][-1]:
+            panel.texts["caption"] = self.format_caption()
 
-    def _build_step(
-        self,
-        section: Section,
-        chapter: str,
-        l: int,
-        units: list[int],
-        j: int,
-        reason: str,
-        weights: list[WeightIndex],
-    ) -> Panel:
-        """The step through `units` that works unit j, which was selected for `reason`."""
-        step = self._typesetter.make_panel(section, chapter, focused_ids=[format_unit_id(l, j)])
-        step.highlighted_ids = [*(format_unit_id(l, k) for k in units), *get_element_ids(weights)]
+        weights = [w for j in units for w in self._diagram.get_weights_into(l, j) if "z" in step.quantities]
+        if panel.is_backward:
+            weights = [w for j in units for w in self._diagram.get_weights_out_of(l, j)]
+            panel.styles = self.compute_unit_styles((l, j) for j in units)
+        panel.focused_ids = [format_unit_id(l, j) for j in step.worked_units]
+        ids = [*(format_unit_id(l, j) for j in units), *get_element_ids(weights)]
+        if l == context.L and step.chapter != "Forward":  # the loss and its δ read the outputs and targets
+            for j in self._visible_units[l] if self.p.net.activations[-1] == "softmax" else units:
+                ids += [format_unit_id(l, j), format_target_id(j)]
+        panel.highlighted_ids = list(dict.fromkeys(ids))
         if len(units) == 1:
-            step.edge_labels = self.context.format_edge_labels(self.p.theta, weights)
-        else:
-            step.blocks.append(self._typesetter.format_aside(f"That is unit {j}: {reason}. Click any other."))
-        return step
+            panel.edge_labels = context.format_edge_labels(self.p.theta, weights)
 
-    def _select_unit(self, l: int, units: Sequence[int], quantity: str) -> tuple[int, str]:
-        """The unit with the largest a or |δ|, and that reason in words."""
-        values = {j: self.context.get_value(quantity, l, j, self.row) for j in units}
-        j = max(values, key=lambda j: values[j] if quantity == "a" else abs(values[j]))
-        scope = "none drawn" if len(units) < self.p.sizes[l - 1] else "none"
-        return j, f"{scope} has a larger {'output' if quantity == 'a' else 'error'}"
-
-    def _get_output_ids(self, units: Iterable[int]) -> list[str]:
-        """The ids of these output units and of their targets."""
-        return [key for j in units for key in (format_unit_id(self.context.L, j), format_target_id(j))]
+        if 0 < len(step.worked_units) < len(units):
+            prediction = ", and the largest output" if l == context.L else ""
+            note = f"This works the drawn unit with the largest error{prediction}. Click any other."
+            panel.blocks.append(self._typesetter.format_aside(note))
+        if step.make_matrix_form:
+            panel.blocks += context.format_by_notation(step.make_matrix_form)
+        return panel
 
     def generate_details(self) -> Iterator[Panel]:
         """A panel for each unit."""
         for l, j in network_svg.list_units(self._diagram):
             weights = self._diagram.get_weights_into(l, j) + self._diagram.get_weights_out_of(l, j)
-            panel = self._typesetter.make_panel(self._narrator.narrate_unit(l, j, self.row))
+            panel = self._typesetter.make_panel(self.context.narrator.narrate_unit(l, j, self.row))
             panel.focused_ids, panel.highlighted_ids = [format_unit_id(l, j)], get_element_ids(weights)
             if j:
                 panel.texts = self._format_numbers(l, [j], UNIT_QUANTITIES)

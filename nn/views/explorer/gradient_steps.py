@@ -1,26 +1,38 @@
-"""The steps that follow the last δ (Δ, D and the update), and the details of the weights."""
+"""The panels that follow the last δ (Δ, D and the update), and the details of the weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
+
+from autodiff.drawing.style import Scale
 from autodiff.explorer.model import NEUTRAL_STYLE, Panel
 from autodiff.formatting import format_count
-from autodiff.formulas import Block, Heading, Section
+from autodiff.formulas import (
+    Call,
+    Equation,
+    Formula,
+    Heading,
+    NamedValue,
+    Note,
+    Section,
+    Text,
+    select_largest,
+)
 from nn._internal.validation import Array
 from nn.equations.symbols import make_symbol
 from nn.views.diagram.description import format_unit_id, format_weight_id
 from nn.views.diagram.layout import WeightIndex
 from nn.views.explanation.captions import describe_example_index
-from nn.views.explanation.matrix_forms import MAX_WORKED_UNITS
+from nn.views.explanation.narration import Step
 from nn.views.explorer.example_steps import ExampleSteps
 from nn.views.explorer.network_svg import compute_edge_styles, get_element_ids
 from nn.views.explorer.pass_context import PassContext
 
-_MAX_WORKED_WEIGHTS = MAX_WORKED_UNITS + 1
-_SELECTED_WEIGHT_COUNT = 3  # of a step with more weights than that
+type Matrices = Mapping[int, Array]  # shaped like Θ
 
 
 class GradientSteps:
-    """The panels that all examples share. `_totals[k]` is Δ after k of the shown examples."""
+    """The panels that all examples share."""
 
     def __init__(self, context: PassContext, examples: Sequence[ExampleSteps], lr: float | None) -> None:
         self.context, self.p, self.examples, self.lr = context, context.p, examples, lr
@@ -29,140 +41,111 @@ class GradientSteps:
             context.typesetter,
             context.diagram,
         )
-        self._omitted_rows = sorted(set(range(self.p.m)) - set(context.rows))
-        self._totals = self._narrator.compute_running_totals(context.rows) if self.p.m > 1 else []
-        if self._totals and not self._omitted_rows:
+        self._index_note = self._typesetter.format_aside(*describe_example_index(context.notation).parts)
+        self._omitted_count = self.p.m - len(context.rows)
+        # `_totals[k]` is Δ after k of the shown examples. An example's term is the Δ of its own pass.
+        self._totals: list[Matrices] = [{l: np.zeros_like(Delta) for l, Delta in self.p.Delta.items()}]
+        for row in context.rows:
+            terms = self._narrator.equations.get_example(row).p.Delta
+            self._totals.append({l: total + terms[l] for l, total in self._totals[-1].items()})
+        if not self._omitted_count:
             self._totals[-1] = self.p.Delta  # the same sum, but for the order of its roundings
 
     def generate_steps(self) -> Iterator[Panel]:
-        typesetter, captions = self._typesetter, self._narrator.captions
-        if self.p.m > 1:
-            step = typesetter.make_panel(self._narrator.narrate_cost(), "Sum")
-            step.blocks.append(self._format_example_index_note())
-            yield step
-            yield from self._generate_accumulation()
-        yield from self._generate_gradient()
-        blocks = [
-            *typesetter.format_blocks([captions.describe_update()]),
-            *self.context.format_matrices("D", self.p.D),
-        ]
+        """For a batch J and Δ, then D, and with `lr` the update."""
+        context, typesetter, narrator, p = self.context, self._typesetter, self._narrator, self.p
+        if p.m > 1:
+            panel = typesetter.make_panel(narrator.narrate_cost(), "Sum")
+            panel.blocks.append(self._index_note)
+            yield from (panel, *self._generate_accumulation())
+
+        scale = context.compute_edge_scale(p.D)
+        first, *others = self._generate_panels(narrator.generate_gradient_steps(shows_sums=False), p.D, scale)
+        # From here on the edges show D, and those that have none yet are grey.
+        first.texts = {"legend": context.format_legend("gradient", "D", scale)}
+        first.styles = {format_weight_id(*w): NEUTRAL_STYLE for w in self._diagram.weights} | first.styles
+        blocks = typesetter.format_blocks([narrator.captions.describe_update()]) + context.format_matrices(
+            "D", p.D
+        )
         blocks.append(typesetter.format_aside("Click any line to see its gradient worked out."))
-        yield Panel("The whole gradient", blocks, "Gradient")
-        if self.lr is not None:
-            yield from self._generate_update(self.lr)
+        yield from (first, *others, Panel("The whole gradient", blocks, "Gradient"))
+        if self.lr is None:
+            return
 
-    def _format_example_index_note(self) -> str:
-        return self._typesetter.format_aside(*describe_example_index(self.context.notation).parts)
-
-    def _generate_accumulation(self) -> Iterator[Panel]:
-        """The boxes show the example that is added only during its step, so details keep the selected one."""
-        context, totals = self.context, self._totals
-        # A bias would leave the input out of the product, so the weight that is followed is another.
-        (weight,) = self._find_largest(self.p.Delta, [w for w in self._diagram.weights if w[2]], 1)
-        shown_scale = context.compute_edge_scale(*totals)
-
-        def build_step(before: Mapping[int, Array], after: Mapping[int, Array], rows: Sequence[int]) -> Panel:
-            scale = context.compute_edge_scale(after) if rows is self._omitted_rows else shown_scale
-            step = self._typesetter.make_panel(
-                self._narrator.narrate_accumulation(weight, before, after, rows), "Sum"
-            )
-            step.blocks.insert(1, self._typesetter.format_paragraph("For the weight that is marked:"))
-            step.blocks += [*context.format_matrices("Delta", after), self._format_example_index_note()]
-            step.focused_ids, step.is_backward = [format_weight_id(*weight)], True
-            step.edge_labels = context.format_edge_labels(after, [weight])
-            step.texts = {"legend": context.format_legend("running total", "Delta", scale)}
-            step.styles = compute_edge_styles(self._diagram.get_entries(after), scale)
-            return step
-
-        for k, example in enumerate(self.examples):
-            step = build_step(totals[k], totals[k + 1], [example.row])
-            step.temporary_texts = example.format_all_numbers() | {"caption": example.format_caption()}
-            step.temporary_styles = example.compute_unit_styles(self._diagram.units)
-            yield step
-        if self._omitted_rows:
-            step = build_step(totals[-1], self.p.Delta, self._omitted_rows)
-            step.temporary_texts = dict.fromkeys(self.examples[0].format_all_numbers(), "·")
-            step.temporary_texts["caption"] = "The boxes are empty: each example has its own numbers."
-            if "image" in step.temporary_texts:
-                step.temporary_texts["image"] = ""
-            step.temporary_styles = {format_unit_id(*unit): NEUTRAL_STYLE for unit in self._diagram.units}
-            yield step
-
-    def _generate_gradient(self) -> Iterator[Panel]:
-        context, narrator, D = self.context, self._narrator, self.p.D
-        scale = context.compute_edge_scale(D)
-        for k, (weights, worked) in enumerate(self._group_weights()):
-            # A batch's Δ was summed in the steps before, so only the last equation, D, is repeated here.
-            blocks: list[Block] = [narrator.captions.describe_gradient()]
-            blocks += [narrator.equations.batch.derive_gradient(*weight)[-1] for weight in worked]
-            title = narrator.narrate_gradient(worked, is_whole_layer=not _has_one_target(weights)).title
-            step = self._build_step(Section(title, blocks), "Gradient", D, weights, worked)
-            if k == 0:  # from here on the edges show D, and those that have none yet are grey
-                step.texts = {"legend": context.format_legend("gradient", "D", scale)}
-                step.styles = {format_weight_id(*weight): NEUTRAL_STYLE for weight in self._diagram.weights}
-            step.styles |= compute_edge_styles(context.get_entries(D, weights), scale)
-            step.is_backward = True
-            yield step
-
-    def _generate_update(self, lr: float) -> Iterator[Panel]:
-        context, narrator = self.context, self._narrator
-        new_theta = dict(self.p.step(lr).theta)
-        scale = context.compute_edge_scale(self.p.theta, new_theta)
-        for k, (weights, worked) in enumerate(self._group_weights()):
-            l, j, _ = weights[0]
-            target = context.notation.get_layer_title(l + 1)
-            title = Heading(
-                "Update: the weights into ", f"unit {j} of {target}" if _has_one_target(weights) else target
-            )
-            section = Section(title, narrator.narrate_update(worked, lr).blocks)
-            step = self._build_step(section, "Update", new_theta, weights, worked)
-            if k == 0:
-                step.texts = {"legend": context.format_legend("weight", "theta", scale)}
-                step.styles = compute_edge_styles(self._diagram.get_entries(self.p.theta), scale)
-            step.styles |= compute_edge_styles(context.get_entries(new_theta, weights), scale)
-            yield step
-        summary = self._typesetter.format_paragraph(
+        new_theta = dict(p.step(self.lr).theta)
+        scale = context.compute_edge_scale(p.theta, new_theta)
+        first, *others = self._generate_panels(narrator.generate_update_steps(self.lr), new_theta, scale)
+        first.texts = {"legend": context.format_legend("weight", "theta", scale)}
+        first.styles = compute_edge_styles(self._diagram.get_entries(p.theta), scale) | first.styles
+        summary = typesetter.format_paragraph(
             "That completes one step of gradient descent. The next step repeats both passes with these new "
             "weights; the boxes still show the numbers of the old ones."
         )
-        yield Panel("The new weights", [summary, *context.format_matrices("theta", new_theta)], "Update")
+        blocks = [summary, *context.format_matrices("theta", new_theta)]
+        yield from (first, *others, Panel("The new weights", blocks, "Update"))
 
-    def _group_weights(self) -> Iterator[tuple[list[WeightIndex], list[WeightIndex]]]:
-        """The weights of each step, from the last layer back, and those of them that are worked."""
-        for l in reversed(self._diagram.visible_units):
-            for units in self.context.group_units(l):
-                weights = [weight for j in units for weight in self._diagram.get_weights_into(l, j)]
-                if len(weights) > _MAX_WORKED_WEIGHTS:
-                    yield weights, self._find_largest(self.p.D, weights, _SELECTED_WEIGHT_COUNT)
-                elif weights:
-                    yield weights, weights
+    def _generate_panels(self, steps: Iterable[Step], results: Matrices, scale: Scale) -> Iterator[Panel]:
+        """A panel for each step, whose weights then show their entries of `results`."""
+        for step in steps:
+            weights, worked = step.weights, step.worked_weights
+            panel = self._typesetter.make_panel(
+                step.section, step.chapter, is_backward="D" in step.quantities
+            )
+            panel.highlighted_ids = get_element_ids(weights)
+            panel.styles = compute_edge_styles(self._diagram.get_entries(results, weights), scale)
+            is_one_unit = len(step.units) == 1
+            panel.focused_ids = (
+                [format_unit_id(step.l, *step.units)]
+                if is_one_unit
+                else [format_weight_id(*w) for w in worked]
+            )
+            panel.edge_labels = self.context.format_edge_labels(results, weights if is_one_unit else worked)
+            if len(worked) < len(weights):
+                note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted lines."
+                panel.blocks.append(self._typesetter.format_aside(note, " Click any other."))
+            yield panel
 
-    def _find_largest(
-        self, matrices: Mapping[int, Array], weights: list[WeightIndex], count: int
-    ) -> list[WeightIndex]:
-        entries = self.context.get_entries(matrices, weights)
-        return sorted(sorted(entries, key=lambda weight: -abs(entries[weight]))[:count])
+    def _generate_accumulation(self) -> Iterator[Panel]:
+        """One weight's Δ, as each shown example is added to it, and then all the others."""
+        context, totals, batch = self.context, self._totals, self._narrator.equations.batch
+        weights = [weight for weight in self._diagram.weights if weight[2]]  # a bias's term has no input
+        (index,) = select_largest(map(abs, self._diagram.get_entries(self.p.Delta, weights).values()), 1)
+        l, j, i = weight = weights[index]
+        name, shown_scale = batch.get_entry("Delta", l, j, i).name, context.compute_edge_scale(*totals)
 
-    def _build_step(
-        self,
-        section: Section,
-        chapter: str,
-        matrices: Mapping[int, Array],
-        weights: list[WeightIndex],
-        worked: list[WeightIndex],
-    ) -> Panel:
-        """The step that works `worked` of `weights`. The edge labels are entries of `matrices`."""
-        step = self._typesetter.make_panel(section, chapter, highlighted_ids=get_element_ids(weights))
-        if _has_one_target(weights):
-            l, j, _ = weights[0]
-            step.focused_ids = [format_unit_id(l + 1, j)]
-            step.edge_labels = self.context.format_edge_labels(matrices, weights)
-        else:
-            step.focused_ids = [format_weight_id(*weight) for weight in worked]
-        if len(worked) < len(weights):
-            note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted lines."
-            step.blocks.append(self._typesetter.format_aside(note, " Click any other."))
-        return step
+        def build_panel(
+            subject: str, before: Matrices, after: Matrices, term: Formula, scale: Scale
+        ) -> Panel:
+            total = NamedValue(Call("new", (name,)), after[l].item(j - 1, i))
+            equation = Equation(total, NamedValue(name, before[l].item(j - 1, i)) + term)
+            blocks = [
+                self._narrator.captions.describe_accumulation(),
+                Note("For the weight that is marked:"),
+                equation,
+            ]
+            panel = self._typesetter.make_panel(Section(Heading(f"Sum: add {subject}"), blocks), "Sum")
+            panel.blocks += [*context.format_matrices("Delta", after), self._index_note]
+            panel.focused_ids, panel.is_backward = [format_weight_id(*weight)], True
+            panel.edge_labels = context.format_edge_labels(after, [weight])
+            panel.texts = {"legend": context.format_legend("running total", "Delta", scale)}
+            panel.styles = compute_edge_styles(self._diagram.get_entries(after), scale)
+            return panel
+
+        for k, row in enumerate(context.rows):
+            term = batch.make_example_term(l, j, i, row)
+            panel = build_panel(f"example {row}", totals[k], totals[k + 1], term, shown_scale)
+            panel.sequence_index = k
+            yield panel
+        if count := self._omitted_count:
+            Delta, subject = self.p.Delta, f"the other {format_count(count, 'example')}"
+            term = NamedValue(Text(f"({count:,} more terms)"), (Delta[l] - totals[-1][l]).item(j - 1, i))
+            panel = build_panel(subject, totals[-1], Delta, term, context.compute_edge_scale(Delta))
+            panel.temporary_texts = {
+                key: "" if key == "image" else "·" for key in self.examples[0].format_all_numbers()
+            }
+            panel.temporary_texts["caption"] = "The boxes are empty: each example has its own numbers."
+            panel.temporary_styles = {format_unit_id(*unit): NEUTRAL_STYLE for unit in self._diagram.units}
+            yield panel
 
     def generate_details(self) -> Iterator[Panel]:
         """A panel for each weight."""
@@ -173,7 +156,7 @@ class GradientSteps:
             panel.focused_ids, panel.highlighted_ids = [format_weight_id(*weight)], get_element_ids([weight])
             if self.p.m > 1:  # after the weight's value and the caption on Δ
                 panel.blocks.insert(2, self._format_accumulation_table(weight))
-                panel.blocks.append(self._format_example_index_note())
+                panel.blocks.append(self._index_note)
             yield panel
 
     def _format_accumulation_table(self, weight: WeightIndex) -> str:
@@ -184,13 +167,9 @@ class GradientSteps:
         for row, total in zip(self.context.rows, self._totals[1:]):
             term = equations.get_example(row).p.Delta[l][j - 1, i]
             table.append([str(row), deltas[row], inputs[row], term, total[l][j - 1, i]])
-        if self._omitted_rows:
+        if self._omitted_count:
             shown_total, total = self._totals[-1][l][j - 1, i], self.p.Delta[l][j - 1, i]
-            table.append([format_count(len(self._omitted_rows), "other"), "", "", total - shown_total, total])
+            table.append([format_count(self._omitted_count, "other"), "", "", total - shown_total, total])
         delta = make_symbol(notation.get_name("delta", l + 1, j))
         source = make_symbol(notation.get_name("a", l, i)) if i else "input"
         return self._typesetter.format_table(["example", delta, source, "term", "total"], table)
-
-
-def _has_one_target(weights: Sequence[WeightIndex]) -> bool:
-    return len({j for _, j, _ in weights}) == 1

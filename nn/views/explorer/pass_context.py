@@ -15,7 +15,7 @@ from nn.backpropagation import Pass
 from nn.notation import UNIT_QUANTITIES, Notation
 from nn.views.diagram.description import format_weight_id
 from nn.views.diagram.layout import WeightIndex
-from nn.views.explanation.matrix_forms import MAX_WORKED_UNITS, is_large, make_matrices
+from nn.views.explanation.matrix_forms import MAX_WORKED_UNITS, make_matrices
 from nn.views.explanation.narration import PassNarrator
 from nn.views.explorer import network_svg
 from nn.views.explorer.placeholders import PlaceholderNotation
@@ -27,8 +27,8 @@ class PassContext:
     def __init__(self, p: Pass, rows: Sequence[int], digits: int) -> None:
         self.p, self.rows, self.L = p, rows, len(p.sizes)
         self.notation, self.typesetter = PlaceholderNotation(p.net), Typesetter(digits)
-        self.narrator = PassNarrator(p, self.notation, digits)
         self.diagram = network_svg.make_diagram(p, self.notation)
+        self.narrator = PassNarrator(p, self.notation, digits, self.diagram.visible_units)
         self.has_targets = p.Y.shape[1] == p.sizes[-1]  # a user's loss may take targets of another width
         self._has_wide_layer = max(map(len, self.diagram.visible_units.values())) > MAX_WORKED_UNITS
         units = [(l, j) for l, j in self.diagram.units if l > 1]
@@ -54,21 +54,10 @@ class PassContext:
         """The rows of a box in layer l. A picture with a wide layer has no room for z."""
         return ("a",) if l == 1 else ("a", "delta") if self._has_wide_layer else UNIT_QUANTITIES
 
-    def group_units(self, l: int) -> list[list[int]]:
-        """The units of each step through layer l: one at a time, or in a wide layer all at once."""
-        units = self.diagram.visible_units[l]
-        return [[j] for j in units] if len(units) <= MAX_WORKED_UNITS else [units]
-
-    def get_entries(
-        self, matrices: Mapping[int, Array], weights: Iterable[WeightIndex]
-    ) -> dict[WeightIndex, float]:
-        """The entries of matrices shaped like Θ for some of the visible weights."""
-        return {(l, j, i): float(matrices[l][j - 1, i]) for l, j, i in weights}
-
     def format_edge_labels(
         self, matrices: Mapping[int, Array], weights: Iterable[WeightIndex]
     ) -> dict[str, str]:
-        entries = self.get_entries(matrices, weights)
+        entries = self.diagram.get_entries(matrices, weights)
         return {format_weight_id(*weight): self.typesetter.format_number(x) for weight, x in entries.items()}
 
     def compute_edge_scale(self, *matrix_sets: Mapping[int, Array]) -> Scale:
@@ -93,9 +82,5 @@ class PassContext:
 
     def format_matrices(self, quantity: str, matrices: Mapping[int, Array]) -> list[str]:
         """Those of `matrices` that are small enough to write out."""
-        layers = [l for l in self.diagram.visible_units if l in matrices and not is_large(matrices[l])]
-        return self.format_by_notation(
-            lambda notation: [
-                block for l in layers for block in make_matrices(notation, quantity, l, matrices[l])
-            ]
-        )
+        visible = {l: matrices[l] for l in self.diagram.visible_units if l in matrices}
+        return self.format_by_notation(lambda notation: make_matrices(notation, quantity, visible))

@@ -1,4 +1,4 @@
-"""What the plots share: axes, legends and the colour map."""
+"""What the plots share: axes, legends and the color map."""
 
 from typing import Any
 from weakref import WeakSet
@@ -8,7 +8,7 @@ lazy from matplotlib.artist import Artist
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.colors import Colormap, LinearSegmentedColormap
 
-from autodiff.drawing.style import MUTED, NEGATIVE, PAPER, POSITIVE, fade_colour
+from autodiff.drawing.style import MUTED, NEGATIVE, PAPER, POSITIVE, fade_color
 from autodiff.validation import describe_type
 
 literal_label_artists: WeakSet[Artist] = WeakSet()  # those whose labels are literal text, not mathtext
@@ -51,7 +51,5 @@ def add_legend(ax: Axes, **options: Any) -> None:
 
 def make_sign_colormap(strength: float = 1.0) -> Colormap:
     """Orange through white to blue, as in the drawings, and grey for NaN."""
-    colours = [fade_colour(NEGATIVE, strength), PAPER, fade_colour(POSITIVE, strength)]
-    return LinearSegmentedColormap.from_list("sign", colours, N=255).with_extremes(
-        bad=fade_colour(MUTED, 0.3)
-    )
+    colors = [fade_color(NEGATIVE, strength), PAPER, fade_color(POSITIVE, strength)]
+    return LinearSegmentedColormap.from_list("sign", colors, N=255).with_extremes(bad=fade_color(MUTED, 0.3))

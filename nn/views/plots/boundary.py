@@ -5,7 +5,7 @@ from typing import Any
 
 lazy from matplotlib.axes import Axes
 
-from autodiff.drawing.style import INK, PAPER, fade_colour
+from autodiff.drawing.style import INK, PAPER, fade_color
 from nn._internal.validation import Array
 from nn.module import Module
 from nn.network import MLP
@@ -16,15 +16,11 @@ from nn.views.plots.axes import (
     make_sign_colormap,
     validate_subject,
 )
-from nn.views.series import (
-    DecisionMap,
-    compute_class_margins,
-    get_class_colour,
-)
+from nn.views.series import DecisionMap, compute_class_margins, get_class_color
 
 GRID_RESOLUTION = 160
 
-_CLASS_MARKERS = "os^DvPX"  # with eight colours, seven markers distinguish 56 classes
+_CLASS_MARKERS = "os^DvPX"  # with eight colors, seven markers distinguish 56 classes
 
 
 def plot_boundary(net: Module, X: Any, Y: Any, *, notation: str = "theta", ax: Axes | None = None) -> Axes:
@@ -48,20 +44,20 @@ def plot_boundary(net: Module, X: Any, Y: Any, *, notation: str = "theta", ax: A
     marker_style: dict[str, Any] = {"edgecolors": INK, "linewidths": 0.5, "s": 30 if len(X) < 500 else 9}
     if decisions.output_range is None:
         for k, margin in compute_class_margins(scores):
-            colour = fade_colour(get_class_colour(k), 0.22) if k < len(decisions.class_names) else PAPER
-            ax.contourf(*grid, margin, levels=[0, margin.max() + 1], colors=[colour])
+            color = fade_color(get_class_color(k), 0.22) if k < len(decisions.class_names) else PAPER
+            ax.contourf(*grid, margin, levels=[0, margin.max() + 1], colors=[color])
             _draw_zero_contour(ax, grid, margin)
     elif decisions.class_names:
         _draw_heatmap(ax, grid, scores[..., 0], *decisions.output_range)
         _draw_zero_contour(ax, grid, scores[..., 0] - decisions.threshold)
-    else:  # a regression has no boundary: its examples are coloured on the scale of the predictions
+    else:  # a regression has no boundary: its examples are colored on the scale of the predictions
         low, high = min(Y.min(), scores.min()), max(Y.max(), scores.max())
         mesh = _draw_heatmap(ax, grid, scores[..., 0], low, high)
         ax.scatter(X[:, 0], X[:, 1], c=Y[:, 0], cmap=mesh.cmap, norm=mesh.norm, **marker_style)
     for k, name in enumerate(decisions.class_names):
         points, marker = X[decisions.class_indices == k], _CLASS_MARKERS[k % len(_CLASS_MARKERS)]
         literal_label_artists.add(
-            ax.scatter(*points.T, color=get_class_colour(k), marker=marker, label=name, **marker_style)
+            ax.scatter(*points.T, color=get_class_color(k), marker=marker, label=name, **marker_style)
         )
     if title:
         ax.set_title(title)

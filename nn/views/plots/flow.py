@@ -75,14 +75,14 @@ def _draw_layer_flow(ax: Axes, p: Pass, names: Notation, label: str | None) -> s
     """A line by layer, with the number of dead units in each. Returns the x label."""
     delta = names.get_symbol("delta")
     magnitudes = {int(names.format_layer(l)): compute_mean_magnitude(rows) for l, rows in p.delta.items()}
-    colour = _draw_magnitudes(ax, magnitudes, label).get_color()
+    color = _draw_magnitudes(ax, magnitudes, label).get_color()
     for x, units in magnitudes.items():
         dead_count, is_output = int((units == 0).sum()), x == max(magnitudes)
         if dead_count == len(units) or (dead_count and not is_output):
             text = f"{delta} = 0" if is_output else f"{dead_count}/{len(units)}\ndead"
             # Above the layer's dots, or at the bottom of the axes if it has none.
             xy, transform = ((x, units.max()), "data") if units.any() else ((x, 0), ax.get_xaxis_transform())
-            ax.annotate(text, xy, (0, 5), transform, "offset points", ha="center", size=8, c=colour)
+            ax.annotate(text, xy, (0, 5), transform, "offset points", ha="center", size=8, c=color)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     return "layer"
 

@@ -88,11 +88,11 @@ def test_layer_and_unit_order(p):
     assert lefts == sorted(lefts) and tops == sorted(tops) and "unit-4-0" not in picture.elements
 
 
-def test_edge_colour_encodes_sign_and_width_encodes_magnitude():
+def test_edge_color_encodes_sign_and_width_encodes_magnitude():
     net = nn.MLP.from_theta([[[0.5, -2.0, 1.0]]], output="linear")
     picture = Picture(nn.draw(net))
-    colours, widths = zip(*(picture.get_stroke(f"weight-1-1-{i}") for i in range(3)))
-    assert colours == (BLUE, ORANGE, BLUE) and widths[0] < widths[2] < widths[1]
+    colors, widths = zip(*(picture.get_stroke(f"weight-1-1-{i}") for i in range(3)))
+    assert colors == (BLUE, ORANGE, BLUE) and widths[0] < widths[2] < widths[1]
     assert "Lines show Θ:" in picture.text and "δ" not in picture.text
     gradients = Picture(nn.draw(nn.backprop(net, [1, -1], [-9]), edges="D"))  # δ = 6.5
     assert [gradients.get_stroke(f"weight-1-1-{i}")[0] for i in range(3)] == [BLUE, BLUE, ORANGE]

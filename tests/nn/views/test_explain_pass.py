@@ -388,10 +388,14 @@ def test_a_module_is_explained_a_node_at_a_time():
         nn.explain(p)
 
 
-def test_running_totals_reach_the_published_gradient():
-    narrator = PassNarrator(load_published_pass("umass_cs589_1"), Notation("theta", 3))
-    start, first, both = (total[1][0, 0] for total in narrator.compute_running_totals([0, 1]))
-    assert [start, first, both / 2] == pytest.approx([0, -0.01270, 0.02735], abs=5e-6)
+@pytest.mark.parametrize("visible_units", [None, {1: [1, 2], 2: list(range(1, 9)), 3: [1, 2, 3]}])
+def test_steps_compute_each_number_once_and_after_its_operands(visible_units):
+    p = nn.backprop(nn.MLP([2, 8, 3], output="softmax", seed=0), [0.5, -1.0], [0, 1, 0])
+    narrator = PassNarrator(p, Notation("theta", 3), visible_units=visible_units)
+    steps = [*narrator.generate_example_steps(0), *narrator.generate_gradient_steps()]
+    computed = [(quantity, step.l, j) for step in steps for quantity in step.quantities for j in step.units]
+    order = [("z", 2), ("a", 2), ("z", 3), ("a", 3), ("delta", 3), ("delta", 2), ("D", 3), ("D", 2)]
+    assert computed == [(quantity, l, j + 1) for quantity, l in order for j in range(p.sizes[l - 1])]
 
 
 def test_latex_allows_no_page_break_inside_an_equation():
