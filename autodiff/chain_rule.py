@@ -4,7 +4,6 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from autodiff import ops
@@ -12,9 +11,8 @@ from autodiff._internal import recovery
 from autodiff._internal.errors import TraceError
 from autodiff.formatting import format_subscript
 from autodiff.formulas import Call, Formula, NamedValue, Number, Symbol, Text, abridge_formula, make_partial
-from autodiff.formulas.derivatives import derive_partial, differentiate_formula, validate_against_graph
 from autodiff.formulas.expressions import make_formula, substitute_parts
-from autodiff.formulas.symbolic import MAX_SIZE
+from autodiff.formulas.symbolic import MAX_SIZE, derive_partial, differentiate_formula
 from autodiff.graph import topological_order
 from autodiff.value import Value
 
@@ -60,6 +58,8 @@ class ChainRule:
         self.symbols: dict[Value, Formula] = {}  # these take precedence
         self._get_default_symbol = get_symbol or _assign_symbols(self.nodes)
         self._operand_formulas: dict[Value, Formula | None] = {}
+        # Leaves are indexed apart, because a network has very many, and rarely needs their uses.
+        self._uses: dict[bool, dict[Value, list[Edge]]] = {}
 
     def _get_symbol(self, node: Value) -> Formula | None:
         return self.symbols.get(node) or self._get_default_symbol(node)
@@ -76,47 +76,33 @@ class ChainRule:
 
     def get_uses(self, node: Value) -> list[Edge]:
         """Every use of the node, in the order of the computation."""
-        return (self._interior_uses if node.parents else self._leaf_uses).get(node, [])
-
-    # Two indexes, because a network has far more leaves than interior nodes, and rarely needs their uses.
-
-    @cached_property
-    def _interior_uses(self) -> dict[Value, list[Edge]]:
-        return self._index_uses(is_interior=True)
-
-    @cached_property
-    def _leaf_uses(self) -> dict[Value, list[Edge]]:
-        return self._index_uses(is_interior=False)
-
-    def _index_uses(self, is_interior: bool) -> dict[Value, list[Edge]]:
-        uses = defaultdict(list)
-        for user in self.nodes:
-            for k, parent in enumerate(user.parents):
-                if bool(parent.parents) is is_interior:
-                    uses[parent].append(Edge(user, k))
-        return uses
+        is_interior = bool(node.parents)
+        if is_interior not in self._uses:
+            uses = self._uses[is_interior] = defaultdict(list)
+            for user in self.nodes:
+                for k, parent in enumerate(user.parents):
+                    if bool(parent.parents) is is_interior:
+                        uses[parent].append(Edge(user, k))
+        return self._uses[is_interior].get(node, [])
 
     def compute_contribution(self, use: Edge) -> float:
         """The term that one use adds to its parent's gradient. An unchosen branch adds 0, even times ∞."""
-        return (
-            use.local_grad * self._adjoints[use.node]
-            if self.is_reached(use.node) and not use.is_unchosen
-            else 0.0
-        )
+        is_chosen = self.is_reached(use.node) and not use.is_unchosen
+        return use.local_grad * self._adjoints[use.node] if is_chosen else 0.0
 
     # Names with their values.
 
-    def get_named_value(self, node: Value) -> NamedValue:
+    def name_node(self, node: Value) -> NamedValue:
         """The node."""
         return NamedValue(self._get_symbol(node) or Symbol("v"), node.data)
 
-    def get_named_grad(self, node: Value) -> NamedValue:
+    def name_grad(self, node: Value) -> NamedValue:
         """∂root/∂node."""
-        return make_partial(self.get_named_value(self.root), self.get_named_value(node), self.get_grad(node))
+        return make_partial(self.name_node(self.root), self.name_node(node), self.get_grad(node))
 
-    def get_named_local(self, use: Edge) -> NamedValue:
+    def name_local_grad(self, use: Edge) -> NamedValue:
         """The local derivative along one edge."""
-        local = make_partial(self.get_named_value(use.node), self.get_named_value(use.parent), use.local_grad)
+        local = make_partial(self.name_node(use.node), self.name_node(use.parent), use.local_grad)
         indices = [k for k, parent in enumerate(use.node.parents) if parent is use.parent]
         if len(indices) > 1:  # each factor of x·x has a derivative of its own
             return NamedValue(Call("use", (local.name, Text(str(indices.index(use.k) + 1)))), use.local_grad)
@@ -144,11 +130,10 @@ class ChainRule:
             return Number(use.local_grad)
         operand_index = [k for k, x in enumerate(user.operands) if isinstance(x, Value)][use.k]
         try:
-            return validate_against_graph(
-                derive_partial(user.operation, operand_index, formulas, out), use.local_grad
-            )
+            formula = derive_partial(user.operation, operand_index, formulas, out)
         except TraceError:
             return Number(use.local_grad)
+        return _validate_formula(formula, use.local_grad)
 
     def derive_grad(self, node: Value) -> Formula:
         """∂root/∂node as one formula, for a named node with only unnamed nodes between it and the root."""
@@ -156,13 +141,13 @@ class ChainRule:
         if definition is None:
             return Number(value)
         try:
-            formula = differentiate_formula(definition, self.get_named_value(node))
+            formula = differentiate_formula(definition, self.name_node(node))
         except TraceError:
             return Number(value)
         if definition.size > 1 and self._get_symbol(self.root):  # sigmoid(z) is written as a
-            formula = substitute_parts(formula, {definition: self.get_named_value(self.root)})
+            formula = substitute_parts(formula, {definition: self.name_node(self.root)})
         formula = abridge_formula(formula)
-        return validate_against_graph(formula, value) if formula.size <= MAX_READABLE_SIZE else Number(value)
+        return _validate_formula(formula, value) if formula.size <= MAX_READABLE_SIZE else Number(value)
 
     def is_stale(self, node: Value) -> bool:
         """Whether data were assigned after the node was computed, so that its operands no longer give it."""
@@ -186,7 +171,7 @@ class ChainRule:
             return Number(float(x))
         if x not in self._operand_formulas:
             if self._get_symbol(x) is not None:
-                self._operand_formulas[x] = self.get_named_value(x)
+                self._operand_formulas[x] = self.name_node(x)
             else:
                 self._operand_formulas[x] = self._expand_node(x, depth) if x.parents else Number(x.data)
         return self._operand_formulas[x]
@@ -199,6 +184,13 @@ class ChainRule:
             addends.append(addend)
         is_start_of_sum = not isinstance(first, Value) and first == 0 and len(addends) > 1  # Python's sum()
         return addends[::-1] if is_start_of_sum else [first, *addends[::-1]]
+
+
+def _validate_formula(formula: Formula, value: float) -> Formula:
+    """The formula if it evaluates to the graph's `value`, and otherwise that value as a constant."""
+    actual = formula.evaluate()
+    is_equal = math.isclose(actual, value, rel_tol=1e-9) or (math.isnan(actual) and math.isnan(value))
+    return formula if is_equal else Number(value)
 
 
 def name_unlabeled_nodes(nodes: Collection[Value]) -> dict[Value, str]:

@@ -48,11 +48,11 @@ class GraphNarrator:
     def __init__(self, root: Value, symbols: Mapping[Value, Formula] | None = None) -> None:
         self.chain = ChainRule(root)
         self.chain.symbols |= symbols or {}
-        self._root = self.chain.get_named_value(root)
+        self._root = self.chain.name_node(root)
 
     def format_name(self, node: Value) -> str:
         """The node's name as text: its label, or else v₁, v₂, …"""
-        return Writer().write(self.chain.get_named_value(node))
+        return Writer().write(self.chain.name_node(node))
 
     def narrate_opening(self) -> Section:
         """What the two passes are for."""
@@ -71,13 +71,13 @@ class GraphNarrator:
                 Caption("It stores a local derivative for each input: how fast it changes with it.")
             )
             blocks += dict.fromkeys(block for use in uses for block in self._derive_local(use))
-        return Section(Heading(t"Forward: {self.chain.get_named_value(node)}"), blocks)
+        return Section(Heading(t"Forward: {self.chain.name_node(node)}"), blocks)
 
     def narrate_seed(self) -> Section:
         """The start of the backward pass."""
         caption = Caption(t"The backward pass starts at {self._root}, whose derivative by itself is 1.")
         return Section(
-            Heading("Backward: the result"), [caption, Equation(self.chain.get_named_grad(self.chain.root))]
+            Heading("Backward: the result"), [caption, Equation(self.chain.name_grad(self.chain.root))]
         )
 
     def narrate_backward(self, nodes: Sequence[Value], uses: Sequence[Edge]) -> Iterator[BackwardStep]:
@@ -92,18 +92,18 @@ class GraphNarrator:
             # Until its last use is added, the sum is not yet the derivative, and is not called that.
             is_complete = added_counts[node] == use_count
             total = (
-                chain.get_named_grad(node)
+                chain.name_grad(node)
                 if is_complete
                 else NamedValue(Text("grad so far"), previous + term.evaluate())
             )
             totals[node] = total.value
             if not is_first:
                 caption = Caption(
-                    t"{chain.get_named_value(node)} is shared, so this term is added to the earlier ones:"
+                    t"{chain.name_node(node)} is shared, so this term is added to the earlier ones:"
                 )
                 return [caption, Equation(total, NamedValue(Text("earlier terms"), previous) + term)]
             caption = Caption(
-                t"{chain.get_named_value(node)} is used {_format_times(use_count)}, so more will be added:"
+                t"{chain.name_node(node)} is used {_format_times(use_count)}, so more will be added:"
             )
             return [*([] if is_complete else [caption]), Equation(total, term)]
 
@@ -115,11 +115,11 @@ class GraphNarrator:
                     Note(f"It gets a gradient from {omitted} not shown."),
                     *add_term(node, term, omitted_count),
                 ]
-                section = Section(Heading(t"Backward: to {chain.get_named_value(node)}"), blocks)
+                section = Section(Heading(t"Backward: to {chain.name_node(node)}"), blocks)
                 yield BackwardStep(section, node, None, totals[node])
             for use in (use for use in uses if use.node is node):
                 caption = Caption(
-                    t"The gradient of {chain.get_named_value(node)} is complete. By the chain rule, each of "
+                    t"The gradient of {chain.name_node(node)} is complete. By the chain rule, each of "
                     t"its inputs gets that gradient times the local derivative."
                 )
                 blocks = [
@@ -127,9 +127,7 @@ class GraphNarrator:
                     *self._describe_branch(use),
                     *add_term(use.parent, self._make_term(use), 1),
                 ]
-                title = Heading(
-                    t"Backward: from {chain.get_named_value(node)} to {chain.get_named_value(use.parent)}"
-                )
+                title = Heading(t"Backward: from {chain.name_node(node)} to {chain.name_node(use.parent)}")
                 yield BackwardStep(Section(title, blocks), use.parent, use, totals[use.parent])
 
     def narrate_closing(self, leaves: Sequence[Value]) -> Section:
@@ -139,12 +137,12 @@ class GraphNarrator:
             t"about that amount times its gradient, except at a corner or a tie."
         )
         return Section(
-            Heading("The gradients"), [caption, *(Equation(self.chain.get_named_grad(x)) for x in leaves)]
+            Heading("The gradients"), [caption, *(Equation(self.chain.name_grad(x)) for x in leaves)]
         )
 
     def narrate_use(self, use: Edge) -> Section:
         """One edge: its local derivative, and the term that it adds to a gradient."""
-        parent, node = self.chain.get_named_value(use.parent), self.chain.get_named_value(use.node)
+        parent, node = self.chain.name_node(use.parent), self.chain.name_node(use.node)
         blocks: list[Block] = [
             Caption(t"The local derivative is how fast {node} changes with {parent} along this edge."),
             *self._derive_local(use),
@@ -156,23 +154,23 @@ class GraphNarrator:
     def narrate_node(self, node: Value) -> Section:
         """One node: how it was computed, and its gradient."""
         return Section(
-            Heading(self.chain.get_named_value(node)), [*self._define_node(node), *self.derive_gradient(node)]
+            Heading(self.chain.name_node(node)), [*self._define_node(node), *self.derive_gradient(node)]
         )
 
     def derive_gradient(self, node: Value) -> list[Block]:
         """∂root/∂node by the chain rule, with a term for each use of the node."""
         chain = self.chain
-        uses, result = chain.get_uses(node), chain.get_named_grad(node)
+        uses, result = chain.get_uses(node), chain.name_grad(node)
         if node is chain.root:
             return self.narrate_seed().blocks
         if not uses:
-            return [Note(t"{self._root} does not depend on {chain.get_named_value(node)}."), Equation(result)]
+            return [Note(t"{self._root} does not depend on {chain.name_node(node)}."), Equation(result)]
 
         values = list(map(chain.compute_contribution, uses))
         visible = [uses[k] for k in select_visible_terms(values)]
         selection = f", and these {len(visible)} uses matter most" if len(visible) < len(uses) else ""
         blocks: list[Block] = [
-            Note(t"{chain.get_named_value(node)} is used {_format_times(len(uses))}{selection}:")
+            Note(t"{chain.name_node(node)} is used {_format_times(len(uses))}{selection}:")
         ]
         for user in dict.fromkeys(use.node for use in visible):
             blocks += self._define_node(user)
@@ -187,7 +185,7 @@ class GraphNarrator:
         return [*blocks, Caption(f"The chain rule multiplies {rule}:"), Equation(result, formula)]
 
     def _define_node(self, node: Value) -> list[Block]:
-        known, formula = self.chain.get_named_value(node), self.chain.build_definition(node)
+        known, formula = self.chain.name_node(node), self.chain.build_definition(node)
         if formula is None:
             return [Given(known, known)]
         if self.chain.is_stale(node):
@@ -195,21 +193,21 @@ class GraphNarrator:
         return [Equation(known, formula)]
 
     def _derive_local(self, use: Edge) -> list[Block]:
-        equation = Equation(self.chain.get_named_local(use), self.chain.derive_local(use))
+        equation = Equation(self.chain.name_local_grad(use), self.chain.derive_local(use))
         return [equation, *self._describe_branch(use)]
 
     def _make_term(self, use: Edge) -> Formula:
         """The user's gradient times the local derivative, or 0 where that would be 0 × ∞."""
-        local = self.chain.get_named_local(use)
-        term: Formula = local if use.node is self.chain.root else self.chain.get_named_grad(use.node) * local
+        local = self.chain.name_local_grad(use)
+        term: Formula = local if use.node is self.chain.root else self.chain.name_grad(use.node) * local
         return Number(0.0) if self.chain.compute_contribution(use) == 0 != term.evaluate() else term
 
     def _describe_branch(self, use: Edge) -> list[Block]:
         """Why a term is not what the derivative of a smooth function would give, if it is not."""
         op, parent, node = (
             use.node.operation,
-            self.chain.get_named_value(use.parent),
-            self.chain.get_named_value(use.node),
+            self.chain.name_node(use.parent),
+            self.chain.name_node(use.node),
         )
         if not self.chain.is_reached(use.node):
             return [Note(t"{node} is on a branch that was not chosen, so it sends no gradient back.")]

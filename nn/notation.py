@@ -224,7 +224,7 @@ class Notation:
 
         x, y, z, a and delta take the layer l and the unit j; theta, Delta and D take l, the row j and the
         column i, where 0 is the bias. Without j it is the whole vector or matrix, or with i=0 the biases.
-        An index may be a letter.
+        An index may be a letter. g takes only l.
         """
         if quantity in WEIGHT_QUANTITIES:
             return self._get_weight_name(quantity, l, j, i)
@@ -240,7 +240,7 @@ class Notation:
             role = "input" if is_input else "output" if l in (self.n_layers, "L") else "a"
             quantity = role if role in self.entry.symbols else "a"
         base = self.get_symbol(quantity).base
-        if quantity not in UNIT_QUANTITIES:
+        if quantity not in (*UNIT_QUANTITIES, "g"):
             return Name(base, "", _join_indices(j))
         if self.entry.is_layer_subscript:
             return Name(base, "", self.format_layer(l) + ("" if j is None else f",{j}"))

@@ -1,25 +1,15 @@
 """Mathematics to be read: one expression tree, written as text, Markdown, LaTeX, MathML or NumPy.
 
-expressions     the tree
-abridgement     long sums cut to their largest terms
-simplification  arithmetic without redundant ones, zeros and signs
-symbolic        a Python function traced into a formula
-derivatives     derivatives as formulas, from the table of operations
-matrices        matrix operations and their shapes
-precision       how many digits a calculator needs
-blocks          what a document is made of: headings, notes and equations
-worksheets      a document without its answers, formulas or numbers
-writers, latex, mathml, python   one formula in each format
-documents       a list of blocks in each format
+expressions   the tree, and long sums cut to their largest terms
+symbolic      a Python function traced into a formula, and its derivative
+matrices      shapes and transposes, and NumPy source
+blocks        what a document is made of: headings, notes and equations
+precision     how many digits a calculator needs
+worksheets    a document without its answers, formulas or numbers
+writers, latex, mathml   one formula in each format
+documents     a list of blocks in each format
 """
 
-from autodiff.formulas.abridgement import (
-    MAX_TERMS,
-    abridge_formula,
-    make_long_sum,
-    select_largest,
-    select_visible_terms,
-)
 from autodiff.formulas.blocks import (
     Block,
     Caption,
@@ -35,6 +25,7 @@ from autodiff.formulas.blocks import (
     make_glossary,
 )
 from autodiff.formulas.expressions import (
+    MAX_TERMS,
     Call,
     Formula,
     Matrix,
@@ -42,7 +33,11 @@ from autodiff.formulas.expressions import (
     Number,
     Symbol,
     Text,
+    abridge_formula,
+    make_long_sum,
     make_partial,
+    select_largest,
+    select_visible_terms,
     substitute_parts,
 )
 from autodiff.formulas.precision import find_sufficient_digits

@@ -8,12 +8,7 @@ from itertools import groupby
 
 from autodiff.formulas.blocks import Block, Equality, Heading, InlineText, LatexFigure, RightSides, Title
 from autodiff.formulas.expressions import Formula
-from autodiff.formulas.latex import (
-    LatexWriter,
-    protect_from_markdown,
-    replace_unsupported_characters,
-    split_runs,
-)
+from autodiff.formulas.latex import LatexWriter, convert_for_pdflatex, convert_words, protect_from_markdown
 from autodiff.formulas.mathml import MathMLWriter
 from autodiff.formulas.writers import Writer
 
@@ -35,10 +30,10 @@ _PREAMBLE = r"""\documentclass[fleqn]{article}
 
 
 def write_inline_text(
-    prose: InlineText, write_words: Callable[[str], str], write_formula: Callable[[Formula], str]
+    text: InlineText, write_words: Callable[[str], str], write_formula: Callable[[Formula], str]
 ) -> str:
     """A heading or note, with its words and its formulas each written by their own function."""
-    return "".join(write_words(x) if isinstance(x, str) else write_formula(x) for x in prose.parts)
+    return "".join(write_words(x) if isinstance(x, str) else write_formula(x) for x in text.parts)
 
 
 def _write_sides(right: RightSides, digits: int, writer_type: type[Writer]) -> list[list[str]]:
@@ -49,7 +44,7 @@ def _write_sides(right: RightSides, digits: int, writer_type: type[Writer]) -> l
         side[0] = writer.write_infix("=") + side[0]
     if right.conditions:
         conditions = writer.write_words("\u00a0and\u00a0").join(map(writer.write, right.conditions))
-        sides[-1][-1] += writer.write_comma() + writer.write_words("because\u00a0") + conditions
+        sides[-1][-1] += writer.comma + writer.write_words("because\u00a0") + conditions
     return sides
 
 
@@ -60,9 +55,8 @@ def _break_rows(
     rows: list[tuple[bool, str]] = []
     column, is_broken = 0, False
     texts = _write_sides(right, digits, Writer)
-    for text, side in zip(
-        texts, texts if writer_type is Writer else _write_sides(right, digits, writer_type)
-    ):
+    sides = texts if writer_type is Writer else _write_sides(right, digits, writer_type)
+    for text, side in zip(texts, sides):
         if writer_type is LatexWriter:
             text = [_SUPERSCRIPT.sub("", segment) for segment in text]
         lengths = [len(segment.partition("\n")[0]) for segment in text]
@@ -95,17 +89,13 @@ def write_text(blocks: Sequence[Block], digits: int) -> str:
     for item in _group_equalities(blocks):
         if isinstance(item, Heading):
             heading = write_inline_text(item, str, writer.write)
-            lines += [
-                *([""] if lines else []),
-                heading,
-                *(["=" * len(heading)] if type(item) is Title else []),
-            ]
+            lines += ["", heading, "=" * len(heading)] if type(item) is Title else ["", heading]
         elif isinstance(item, InlineText):
-            prose = write_inline_text(item, str, lambda formula: writer.write(formula).replace(" ", "\u00a0"))
-            lines += textwrap.wrap(prose, TEXT_WIDTH, initial_indent=margin, subsequent_indent=margin)
+            text = write_inline_text(item, str, lambda formula: writer.write(formula).replace(" ", "\u00a0"))
+            lines += textwrap.wrap(text, TEXT_WIDTH, initial_indent=margin, subsequent_indent=margin)
         elif isinstance(item, list):
             lines += _write_text_equalities(item, writer, margin)
-    return "\n".join(lines).replace("\u00a0", " ")
+    return "\n".join(lines).lstrip("\n").replace("\u00a0", " ")
 
 
 def _write_text_equalities(equalities: Sequence[Equality], writer: Writer, margin: str) -> list[str]:
@@ -113,10 +103,8 @@ def _write_text_equalities(equalities: Sequence[Equality], writer: Writer, margi
     remarks = {}  # by the index of the line that each follows
     for equality in equalities:
         left, right = margin + writer.write(equality.left), equality.build_sides(writer.digits)
-        indent = " " * len(left)
-        for k, (is_continuation, row) in enumerate(
-            _break_rows(right, writer.digits, Writer, TEXT_WIDTH - len(left))
-        ):
+        indent, rows = " " * len(left), _break_rows(right, writer.digits, Writer, TEXT_WIDTH - len(left))
+        for k, (is_continuation, row) in enumerate(rows):
             start = (indent if k else left) + ("  " if is_continuation else "")
             lines.append(start + row.replace("\n", f"\n{indent}   "))
         if right.remark:
@@ -163,43 +151,35 @@ def write_markdown(blocks: Sequence[Block], digits: int) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def write_latex(blocks: Sequence[Block], digits: int) -> str:
-    """The body of a LaTeX document, which needs only amsmath and so has no figure."""
-    return _write_latex_body([block for block in blocks if not isinstance(block, LatexFigure)], digits)
-
-
-def _write_latex_body(blocks: Sequence[Block], digits: int) -> str:
-    def write_words(text: str) -> str:
-        return "".join(rf"\({run}\)" if is_math else run for is_math, run in split_runs(text))
-
+def write_latex(blocks: Sequence[Block], digits: int, has_figures: bool = False) -> str:
+    """The body of a LaTeX document. It needs amsmath, and with `has_figures` also graphicx."""
+    writer = LatexWriter(digits)
     lines = []
     for item in _group_equalities(blocks):
         if isinstance(item, InlineText):
-            prose = write_inline_text(
-                item, write_words, lambda formula: rf"\({LatexWriter(digits).write(formula)}\)"
-            )
+            text = write_inline_text(item, convert_words, lambda formula: rf"\({writer.write(formula)}\)")
             command = "section" if isinstance(item, Title) else "subsection"
-            lines.append(f"\n\\{command}*{{{prose}}}" if isinstance(item, Heading) else f"\n{prose}")
+            lines.append(f"\n\\{command}*{{{text}}}" if isinstance(item, Heading) else f"\n{text}")
         elif isinstance(item, LatexFigure):
-            lines.append(f"\n{item.source}")
+            lines += [f"\n{item.source}"] if has_figures else []
         else:
             rows = _write_aligned_rows(item, digits)
             gap = "[1ex]" if any(r"\frac" in row for row in rows) else ""  # or stacked fractions nearly touch
             # \\* forbids a page break, before a row that continues an equation.
             ends = [rf" \\{'*' if row.startswith('&') else ''}{gap}" for row in rows[1:]]
             lines += [r"\begin{align*}", *map(str.__add__, rows, [*ends, ""]), r"\end{align*}"]
-    return replace_unsupported_characters("\n".join(lines).strip()) + "\n"
+    return convert_for_pdflatex("\n".join(lines).strip()) + "\n"
 
 
 def write_latex_document(blocks: Sequence[Block], digits: int) -> str:
     """A whole LaTeX document."""
-    return f"{_PREAMBLE}\\begin{{document}}\n{_write_latex_body(blocks, digits)}\\end{{document}}\n"
+    return f"{_PREAMBLE}\\begin{{document}}\n{write_latex(blocks, digits, True)}\\end{{document}}\n"
 
 
-def write_html_inline(prose: InlineText, digits: int, writer_type: type[MathMLWriter] = MathMLWriter) -> str:
+def write_html_inline(text: InlineText, digits: int, writer_type: type[MathMLWriter] = MathMLWriter) -> str:
     """The content of a heading or note, with no element around it."""
     return write_inline_text(
-        prose, escape, lambda formula: f"<math>{writer_type(digits).write(formula)}</math>"
+        text, escape, lambda formula: f"<math>{writer_type(digits).write(formula)}</math>"
     )
 
 

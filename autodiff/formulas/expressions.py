@@ -4,12 +4,12 @@ import math
 import operator
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from autodiff import ops
+from autodiff import extra_ops, ops
 from autodiff._internal.operand import Operand
 from autodiff.ops import Op
 
@@ -18,6 +18,9 @@ COMPARISONS = {
     "≥": operator.ge, ">": operator.gt,
 }  # fmt: skip
 
+LOGARITHM_BASES = {extra_ops.log2: 2.0, extra_ops.log10: 10.0}
+MAX_TERMS = 7  # a sum of up to this many terms is written out
+_ABRIDGED_TERM_COUNT = 3  # and a longer one shows this many
 _SCRIPTS = re.compile("(.+?)([⁰¹²³⁴-⁹⁽⁾]*)((?:[₀-₉]+(?:,[₀-₉]+)*)?)", re.DOTALL)
 
 
@@ -173,3 +176,55 @@ def substitute_parts(formula: Formula, replacements: Mapping[Formula, Formula]) 
     if not isinstance(formula, Call):
         return formula
     return Call(formula.head, tuple(substitute_parts(arg, replacements) for arg in formula.args))
+
+
+# Long sums, cut to their largest terms and the total of the rest.
+
+
+def select_largest(scores: Iterable[float], count: int) -> list[int]:
+    """The indices of the `count` largest scores, in order. NaN ranks first, and ties go by index."""
+    remaining, indices = list(scores), []
+    if count >= len(remaining):
+        return list(range(len(remaining)))
+    if math.isnan(sum(remaining)):
+        remaining = [math.inf if math.isnan(x) else x for x in remaining]
+    for _ in range(count):  # on a batch's thousands of terms, max() is faster than a heap
+        indices.append(remaining.index(max(remaining)))
+        remaining[indices[-1]] = -math.inf
+    return sorted(set(indices))
+
+
+def select_visible_terms(values: Sequence[float], max_terms: int = MAX_TERMS) -> list[int]:
+    """The indices of the terms that a sum writes out: all of a few, or else the largest in magnitude."""
+    return select_largest(map(abs, values), max_terms if len(values) <= max_terms else _ABRIDGED_TERM_COUNT)
+
+
+def make_long_sum(
+    values: Sequence[float], make_term: Callable[[int], Formula], max_terms: int = MAX_TERMS
+) -> Formula:
+    """The sum of `values`: `make_term(k)` for each of the largest, and one total for the rest."""
+    indices = select_visible_terms(values, max_terms)
+    terms = [make_term(k) for k in indices]
+    if omitted_count := len(values) - len(indices):
+        omitted = list(values)
+        for k in indices:
+            omitted[k] = 0.0
+        terms.append(NamedValue(Text(f"({omitted_count:,} more terms)"), sum(omitted)))
+    return make_formula(ops.sum_op, terms)
+
+
+def abridge_formula(formula: Formula) -> Formula:
+    """The formula with each long sum cut to its largest terms and the total of the rest."""
+    if not isinstance(formula, Call):
+        return formula
+    args = formula.args
+    if formula.head is ops.sum_op and len(args) > MAX_TERMS:
+        return make_long_sum([arg.evaluate() for arg in args], lambda k: abridge_formula(args[k]))
+    if formula.head is ops.logsumexp_op and len(args) > MAX_TERMS:
+        # The total of the rest is again a logsumexp, so a reader can still evaluate the line.
+        values = [arg.evaluate() for arg in args]
+        indices = select_largest(values, _ABRIDGED_TERM_COUNT)
+        remainder = ops.logsumexp_op(*(value for k, value in enumerate(values) if k not in indices))
+        name = Text(f"logsumexp of {len(args) - len(indices):,} more")
+        args = (*(args[k] for k in indices), NamedValue(name, remainder))
+    return Call(formula.head, tuple(map(abridge_formula, args)))

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from autodiff.formulas.expressions import Formula, Symbol
-from autodiff.formulas.writers import ATOM, POWER, Writer
+from autodiff.formulas.expressions import Formula
+from autodiff.formulas.writers import TypesetWriter
 
 # Characters that TeX or Markdown would interpret, as mathematics that LaTeX, MathJax and KaTeX all know.
 # fmt: off
@@ -17,7 +17,8 @@ _COMMANDS = {
     "−": "-", "×": r"\times ", "·": r"\cdot ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∞": r"\infty ",
     "∂": r"\partial ", "′": "{}'", "…": r"\dots ", "⋮": r"\vdots ", "ŷ": r"\hat{y}", "ς": r"\varsigma ",
     "⊙": r"\odot ", "∇": r"\nabla ", "ℒ": r"\mathcal{L}", "Ē": r"\bar{E}", "→": r"\to ",
-}
+    "≈": r"\approx ", "√": r"\surd ", "∑": r"\Sigma ", "∆": r"\Delta ", "∼": r"{\sim}", "⋅": r"\cdot ",
+} | dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo"))  # these Greek letters have no commands
 _GREEK_NAMES = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi "
     "chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
@@ -27,6 +28,12 @@ for _name in _GREEK_NAMES.split():
     _case = "SMALL" if _name.islower() else "CAPITAL"
     _letter = unicodedata.lookup(f"GREEK {_case} LETTER {_name.upper().replace('MBD', 'MD')}")
     _COMMANDS[_letter] = f"\\{_name} "
+
+# pdflatex typesets these with no package: Latin letters, and the symbols of its TS1 encoding.
+_TEXT_CHARACTERS = "\0-\x7f\xa0-±´-¸º-ĥĨ-ľŁ-ňŊ-ťŨ-žȘ-ț‐-‖‘-‚“-„†-•‰‱‹›※⁄₡₤₦₩₫€₱№™←↑↓⟨⟩"
+_T1_CHARACTERS = "«»ÐÞðþĄąĐđĘęĮįŊŋŲų‚„‹›"  # those of them that need the T1 encoding
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u0323", "`'^~=u.\"rvd"))
+_SCRIPT_COMMANDS = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
 
 # Markdown drops a backslash before punctuation, and reads < as a tag and a tight _ as emphasis.
 _MARKDOWN_REPLACEMENTS = {
@@ -47,24 +54,47 @@ def split_runs(text: str) -> Iterator[tuple[bool, str]]:
         yield is_math, _convert_characters("".join(run))
 
 
-def replace_unsupported_characters(source: str) -> str:
-    """pdflatex stops at a character that its fonts lack, so that is written as its code point."""
-    source = source.replace('"', r"\texttt{\char34}")
-    return re.sub(r"[^\0-\x7fÀ-ÏÑ-Ýß-ïñ-ýĆ-ďĞğİıŁ-ňŐ-šŹ-ž–—‘’“”]", lambda c: f"(U+{ord(c[0]):04X})", source)
+def convert_words(text: str) -> str:
+    """`text` for LaTeX's text mode."""
+    return "".join(rf"\({run}\)" if is_math else run for is_math, run in split_runs(text))
+
+
+def convert_for_pdflatex(source: str) -> str:
+    """`source` without the characters that pdflatex would stop at or misread."""
+    source = unicodedata.normalize("NFC", source).replace('"', r"\texttt{\char34}")
+    return re.sub(f"[^{_TEXT_CHARACTERS}]|[{_T1_CHARACTERS}]", lambda c: _compose_character(c[0]), source)
+
+
+def _compose_character(c: str) -> str:
+    """A character from the parts that Unicode decomposes it into, or else its code point."""
+    if c in _T1_CHARACTERS:
+        return rf"{{\fontencoding{{T1}}\selectfont {c}}}"
+    if c in _COMMANDS:
+        return convert_words(c)
+    parts = unicodedata.normalize("NFKD", c)
+    base = "".join(part for part in parts if part not in _ACCENTS)
+    source = "(U+" if base in (c, "") else convert_for_pdflatex(convert_words(base))
+    commands = [*map(_ACCENTS.get, parts), _SCRIPT_COMMANDS.get(unicodedata.decomposition(c).split(" ")[0])]
+    for command in filter(None, commands):
+        source = rf"\{command}{{{source}}}"
+    return f"(U+{ord(c):04X})" if "(U+" in source else source
 
 
 def _convert_characters(text: str) -> str:
     return "".join(_COMMANDS.get(c, c) for c in text)
 
 
-class LatexWriter(Writer):
+class LatexWriter(TypesetWriter):
     """Writes formulas for LaTeX's mathematics mode."""
 
-    fraction_precedence = POWER
+    minus, slice_colon = "-", "{:}"
+    gap = wide_gap = r"\thinspace "
+    blank = r"\underline{\hspace{7em}\mathstrut}\rule[-1.8em]{0pt}{3em}"  # with room to work below it
+    function_template, logarithm_template = r"\mathop{{}%s}\nolimits ", r"\log_{%g}"
+    root_template, summation_template, prime_template = r"\sqrt{%s}", r"\sum_{%s} ", "{%s}'"
+    fraction_template, partial_template = r"\frac{%s}{%s}", r"\frac{\partial %s}{\partial %s}"
 
     def write_number(self, text: str) -> str:
-        if text == "undefined":
-            return self.write_words(text)
         mantissa, _, exponent = _convert_characters(text).partition("e")
         return rf"{mantissa} \times 10^{{{exponent}}}" if exponent else mantissa
 
@@ -77,12 +107,6 @@ class LatexWriter(Writer):
         source = re.sub("-(?=-)", r"-}\\text{", source)  # or TeX would join two hyphens into a dash
         return source.replace("\u00a0", " ")
 
-    def write_function(self, name: str) -> str:
-        return rf"\mathop{{{{}}{self.write_name(name)}}}\nolimits "
-
-    def write_logarithm(self, base: str) -> str:
-        return rf"\log_{{{base}}}"
-
     def write_scripts(self, base: str, sup: str, sub: str) -> str:
         scripts = "".join(
             mark + "{" + re.sub("[a-z]{3,}", r"\\text{\g<0>}", script.replace("−", "-")) + "}"
@@ -91,17 +115,8 @@ class LatexWriter(Writer):
         )
         return f"{{{base}}}{scripts}" if scripts else base
 
-    def write_minus(self) -> str:
-        return "-"
-
-    def write_prime(self) -> str:
-        return "'"
-
     def write_infix(self, sign: str) -> str:
         return f" {sign if sign.isascii() else _COMMANDS[sign].strip()} "
-
-    def write_gap(self, is_wide: bool) -> str:
-        return r"\thinspace "
 
     def write_brackets(self, content: str, pair: str = "()") -> str:
         if pair == "‖‖":
@@ -114,12 +129,6 @@ class LatexWriter(Writer):
         size = "Big" if r"\bigl" in content else "big" if "^{" in content else ""
         return rf"\{size}l{pair[0]}{content}\{size}r{pair[1]}" if size else pair[0] + content + pair[1]
 
-    def write_fraction(self, numerator: Formula, denominator: Formula) -> str:
-        return rf"\frac{{{self.write(numerator)}}}{{{self.write(denominator)}}}"
-
-    def write_partial(self, numerator: str, denominator: str) -> str:
-        return rf"\frac{{\partial {numerator}}}{{\partial {denominator}}}"
-
     def write_power(self, base: str, exponent: Formula) -> str:
         return self._write_superscript(base, self.write(exponent), needs_brackets="^{" in base)
 
@@ -131,18 +140,6 @@ class LatexWriter(Writer):
             base = self.write_brackets(base) if needs_brackets else f"{{{base}}}"
         return f"{base}^{{{script}}}"
 
-    def write_root(self, content: str) -> str:
-        return rf"\sqrt{{{content}}}"
-
-    def write_summation(self, index: Formula) -> str:
-        return rf"\sum_{{{self.write(index)}}} "
-
-    def write_slice(self, operand: Formula, index: str) -> str:
-        script = "{" + index.replace(" ", "").replace(":", "{:}") + "}"
-        if isinstance(operand, Symbol) and not operand.sub:
-            return self.write_scripts(self.write_name(operand.base), operand.sup, script)
-        return self.write_scripts(self._write_operand(operand, ATOM), "", script)
-
     def write_cases(self, cases: Sequence[tuple[str, str]]) -> str:
         return r"\begin{cases} " + r" \\ ".join(map(" & ".join, cases)) + r" \end{cases}"
 
@@ -152,6 +149,3 @@ class LatexWriter(Writer):
     def write_matrix(self, rows: Sequence[Sequence[str]]) -> str:
         body = r" \\ ".join(map(" & ".join, rows))
         return rf"\left[\begin{{array}}{{{'r' * len(rows[0])}}} {body} \end{{array}}\right]"
-
-    def write_blank(self) -> str:
-        return r"\underline{\hspace{7em}\mathstrut}\rule[-1.8em]{0pt}{3em}"  # with room to work below it

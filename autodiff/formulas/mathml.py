@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from autodiff.formulas.expressions import Formula, Symbol
-from autodiff.formulas.writers import ATOM, BREAK, POWER, Writer
+from autodiff.formulas.expressions import Formula
+from autodiff.formulas.writers import BREAK, TypesetWriter
 
 # Borders stand in for brackets, which stretch only where a mathematical font is installed.
 _MATRIX_STYLE = "border:solid;border-width:0 1px;border-radius:.4em;margin:0 .15em"
@@ -13,16 +13,21 @@ _CASES_STYLE = "border-left:1px solid;border-radius:.4em;margin:0 .15em"
 _CELL_PADDING = "padding:.15em .45em"
 
 
-class MathMLWriter(Writer):
+class MathMLWriter(TypesetWriter):
     """Writes formulas as MathML."""
 
-    fraction_precedence = POWER
+    minus, comma, slice_colon = '<mo lspace="0" rspace="0">−</mo>', '<mo form="infix">,</mo>', ":"
+    gap = wide_gap = '<mspace width=".17em"></mspace>'
+    blank = '<mspace width="7em" height="1em" style="border-bottom:1px solid;margin-bottom:2em"></mspace>'
+    logarithm_template = "<msub><mrow><mi>log</mi></mrow><mn>%g</mn></msub>"
+    root_template, prime_template = "<msqrt>%s</msqrt>", "%s<mtext>′</mtext>"
+    summation_template = "<munder><mo>∑</mo><mrow>%s</mrow></munder>"
+    fraction_template = "<mfrac><mrow>%s</mrow><mrow>%s</mrow></mfrac>"
+    partial_template = fraction_template % ("<mi>∂</mi>%s", "<mi>∂</mi>%s")
 
     def write_number(self, text: str) -> str:
-        if text == "undefined":
-            return self.write_words(text)
         if text.startswith("−"):
-            return self.write_minus() + self.write_number(text[1:])
+            return self.minus + self.write_number(text[1:])
         mantissa, _, exponent = text.partition("e")
         power = f"<mo>×</mo><msup><mn>10</mn><mn>{exponent}</mn></msup>" if exponent else ""
         return f"<mn>{mantissa}</mn>{power}"
@@ -36,43 +41,19 @@ class MathMLWriter(Writer):
     def write_words(self, text: str) -> str:
         return f"<mtext>{escape(text)}</mtext>"
 
-    def write_function(self, name: str) -> str:
-        return self.write_name(name)
-
-    def write_logarithm(self, base: str) -> str:
-        return self.write_scripts(self.write_name("log"), "", base)
-
     def write_scripts(self, base: str, sup: str, sub: str) -> str:
         if not (sup or sub):
             return base
         tag = "msubsup" if sub and sup else "msub" if sub else "msup"
         return f"<{tag}><mrow>{base}</mrow>{''.join(map(_write_script, filter(None, (sub, sup))))}</{tag}>"
 
-    def write_minus(self) -> str:
-        return '<mo lspace="0" rspace="0">−</mo>'
-
-    def write_prime(self) -> str:
-        return self.write_words("′")
-
     def write_infix(self, sign: str) -> str:
         return f'<mo form="infix">{escape(sign)}</mo>'  # it may come first in its segment
-
-    def write_gap(self, is_wide: bool) -> str:
-        return '<mspace width=".17em"></mspace>'
-
-    def write_comma(self) -> str:
-        return self.write_infix(",")
 
     def write_brackets(self, content: str, pair: str = "()") -> str:
         if re.search("<mfrac|<munder|<mtable", content) and BREAK not in content:
             return f"<mrow><mo>{pair[0]}</mo>{content}<mo>{pair[1]}</mo></mrow>"  # these stretch
         return f"<mtext>{pair[0]}</mtext>{content}<mtext>{pair[1]}</mtext>"
-
-    def write_fraction(self, numerator: Formula, denominator: Formula) -> str:
-        return f"<mfrac><mrow>{self.write(numerator)}</mrow><mrow>{self.write(denominator)}</mrow></mfrac>"
-
-    def write_partial(self, numerator: str, denominator: str) -> str:
-        return f"<mfrac><mrow><mi>∂</mi>{numerator}</mrow><mrow><mi>∂</mi>{denominator}</mrow></mfrac>"
 
     def write_power(self, base: str, exponent: Formula) -> str:
         return self._write_superscript(base, self.write(exponent))
@@ -84,17 +65,6 @@ class MathMLWriter(Writer):
         base = self.write_brackets(base) if base.endswith("sup>") else base
         return f"<msup><mrow>{base}</mrow><mrow>{script}</mrow></msup>"
 
-    def write_root(self, content: str) -> str:
-        return f"<msqrt>{content}</msqrt>"
-
-    def write_summation(self, index: Formula) -> str:
-        return f"<munder><mo>∑</mo><mrow>{self.write(index)}</mrow></munder>"
-
-    def write_slice(self, operand: Formula, index: str) -> str:
-        if isinstance(operand, Symbol) and not operand.sub:
-            return self.write_scripts(self.write_name(operand.base), operand.sup, index.replace(" ", ""))
-        return self.write_scripts(self._write_operand(operand, ATOM), "", index.replace(" ", ""))
-
     def write_cases(self, cases: Sequence[tuple[str, str]]) -> str:
         return _write_table(cases, _CASES_STYLE, "left")
 
@@ -103,9 +73,6 @@ class MathMLWriter(Writer):
 
     def write_matrix(self, rows: Sequence[Sequence[str]]) -> str:
         return _write_table(rows, _MATRIX_STYLE, "right")
-
-    def write_blank(self) -> str:
-        return '<mspace width="7em" height="1em" style="border-bottom:1px solid;margin-bottom:2em"></mspace>'
 
 
 def _write_script(text: str) -> str:

@@ -1,7 +1,8 @@
-"""A Python function of numbers, traced into a formula by calling it on symbols.
+"""Symbolic calculus: a Python function traced into a simplified formula, and the derivative of a formula.
 
 A comparison of known values selects its branch. A comparison of free symbols keeps both, as a `where`: for a
-Python `if`, the function is called again with the other outcome.
+Python `if`, the function is called again with the other outcome. No derivative is written here: the partial
+derivatives of the table of operations are traced like any other function.
 """
 
 import math
@@ -12,11 +13,18 @@ from typing import Any, NoReturn
 from autodiff import ops
 from autodiff._internal.errors import TraceError
 from autodiff._internal.operand import Operand
-from autodiff.formulas.expressions import Call, Formula, Number
-from autodiff.formulas.simplification import ONE, ZERO, simplify_call
+from autodiff.formulas.expressions import (
+    LOGARITHM_BASES,
+    Call,
+    Formula,
+    Number,
+    make_formula,
+    substitute_parts,
+)
 from autodiff.ops import Op
 from autodiff.value import Value
 
+ZERO, ONE = Number(0.0), Number(1.0)
 MAX_SIZE = 20_000  # nodes; a shared subexpression counts once for each use, so sizes can grow exponentially
 _MAX_PATHS = 64
 _NEGATIONS = {"<": "≥", "≥": "<", ">": "≤", "≤": ">", "=": "≠", "≠": "="}
@@ -125,3 +133,98 @@ def _convert_to_formula(x: Any) -> Formula:
     if isinstance(x, SymbolicOperand):
         return x.formula
     return Number(x.data if isinstance(x, Value) else float(x))
+
+
+def derive_partial(op: Op, k: int, args: Sequence[Formula], out: Formula) -> Formula:
+    """∂out/∂args[k], where out = op(*args). Raises TraceError for an operation written with `math`."""
+    if op is ops.sum_op:  # or a long sum would be traced once for each of its terms
+        return ONE
+    partial = trace_formula(lambda *xs: op.compute_partial(k, xs[:-1], xs[-1]), [*args, out])
+    if base := LOGARITHM_BASES.get(op):  # log(2) says more than 0.6931
+        return substitute_parts(partial, {Number(math.log(base)): Call(ops.log, (Number(base),))})
+    return partial
+
+
+def differentiate_formula(formula: Formula, variable: Formula) -> Formula:
+    """∂formula/∂variable, by the chain rule. Raises TraceError if it cannot be written as a formula."""
+    if formula == variable:
+        return ONE
+    if not isinstance(formula, Call) or isinstance(formula.head, str):
+        return ZERO
+    if formula.head is ops.where_op:  # branch by branch, since an unchosen one may be undefined
+        branches = (differentiate_formula(branch, variable) for branch in formula.args[1:])
+        return simplify_call(ops.where_op, formula.args[0], *branches)
+    total: Formula = ZERO
+    for k, arg in enumerate(formula.args):
+        inner = differentiate_formula(arg, variable)
+        if inner != ZERO or (isinstance(inner, Number) and inner.conditions):
+            outer = derive_partial(formula.head, k, formula.args, formula)
+            total = simplify_call(ops.add, total, simplify_call(ops.multiply, outer, inner))
+            if total.size > MAX_SIZE:
+                raise TraceError(f"its derivative has more than {MAX_SIZE:,} symbols")
+    return total
+
+
+# Arithmetic without the ones, zeros and double signs that nobody would write.
+
+
+def simplify_call(op: Op, *args: Formula) -> Formula:
+    """`op` on these formulas, simplified at the top level."""
+    if all(isinstance(arg, Number) for arg in args):
+        return Number(make_formula(op, args).evaluate(), _collect_conditions(*args))
+    match op, args:
+        case ops.multiply, (left, right):
+            return _simplify_product(left, right)
+        case ops.negative, (operand,):
+            return _simplify_product(Number(-1.0), operand)
+        case ops.add, (left, right):
+            return _simplify_sum(left, right)
+        case ops.power, (base, Number(exponent)) if exponent in (0, 1):
+            return base if exponent else ONE
+        case ops.divide, (Call(ops.divide, (numerator, divisor)), denominator) if divisor == denominator:
+            return Call(ops.divide, (numerator, denominator**2))
+        case ops.where_op, (_, if_true, if_false) if if_true == if_false:
+            return if_true
+    return make_formula(op, args)
+
+
+def split_coefficient(formula: Formula) -> tuple[float, Formula]:
+    """The formula as a constant coefficient and the factor that it multiplies."""
+    match formula:
+        case Number(value):
+            return value, ONE
+        case Call(ops.negative, (operand,)):
+            coefficient, factor = split_coefficient(operand)
+            return -coefficient, factor
+        case Call(ops.multiply, (Number(value), factor)):
+            return value, factor
+    return 1.0, formula
+
+
+def _collect_conditions(*args: Formula) -> tuple[Call, ...]:
+    return tuple(dict.fromkeys(c for arg in args if isinstance(arg, Number) for c in arg.conditions))
+
+
+def _simplify_product(left: Formula, right: Formula) -> Formula:
+    (c, x), (d, y) = split_coefficient(left), split_coefficient(right)
+    if c * d == 0 or x == y == ONE:
+        return Number(c * d, _collect_conditions(left, right))
+    match x, y:
+        case (Number(), factor) | (factor, Number()):
+            pass
+        case (top, Call(ops.divide, (Number(1.0), bottom))) | (Call(ops.divide, (Number(1.0), bottom)), top):
+            factor = top / bottom
+        case _:
+            factor = x**2 if x == y else x * y
+    product: Formula = factor if c * d == 1 else -factor if c * d == -1 else c * d * factor
+    return product
+
+
+def _simplify_sum(left: Formula, right: Formula) -> Formula:
+    if ZERO in (left, right):
+        return right if left == ZERO else left
+    coefficient, factor = split_coefficient(right)
+    if coefficient < 0:
+        return Call(ops.subtract, (left, _simplify_product(Number(-coefficient), factor)))
+    terms = left.args if isinstance(left, Call) and left.head is ops.sum_op else (left,)
+    return Call(ops.sum_op, (*terms, right))

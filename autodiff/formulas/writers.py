@@ -1,13 +1,15 @@
 """One formula as text. `Writer` decides on brackets and line breaks; its subclasses change the markup."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from autodiff import extra_ops, ops
+from autodiff import ops
 from autodiff.formatting import format_number, format_subscript, format_superscript
 from autodiff.formulas.expressions import (
     COMPARISONS,
+    LOGARITHM_BASES,
     Call,
     Formula,
     Matrix,
@@ -24,7 +26,6 @@ COMPARISON, SUM, SIGNED, PRODUCT, POWER, ATOM = range(6)  # precedences, from th
 
 _MAX_UNBROKEN_LENGTH = 90  # characters, estimated, of a formula that is not broken within its brackets
 _FUNCTION_NAMES = {ops.maximum: "max", ops.minimum: "min"}
-_LOGARITHM_BASES = {extra_ops.log2: "2", extra_ops.log10: "10"}
 _HAS_OPERATOR = re.compile(r"\w ?[-−+*/·×^] ?[\w(]")  # a label such as x1*w1 + b needs brackets
 
 
@@ -32,6 +33,10 @@ class Writer:
     """Writes formulas as plain text: each NamedValue by its name, or with `shows_values` by its value."""
 
     fraction_precedence = PRODUCT
+    # Markup that needs no decision. Each %s stands for a part that is already written.
+    minus, comma, gap, wide_gap, blank = "−", ", ", "", " ", "_" * 10
+    function_template, logarithm_template, root_template = "%s", "log%g", "√(%s)"
+    partial_template, prime_template = "∂%s/∂%s", "%s′"
 
     def __init__(self, digits: int = 4, shows_values: bool = False) -> None:
         self.digits, self.shows_values = digits, shows_values
@@ -55,8 +60,9 @@ class Writer:
                 return self._write_node(name)
             case NamedValue(value=value) | Number(value):
                 text = format_number(value, self.digits)
-                is_scientific = text[-1].isdigit() and "e" in text
-                return self.write_number(text), SIGNED if value < 0 else PRODUCT if is_scientific else ATOM
+                if math.isnan(value):
+                    return self.write_words(text), ATOM
+                return self.write_number(text), SIGNED if value < 0 else PRODUCT if "e" in text else ATOM
             case Symbol(base, sup, sub):
                 precedence = COMPARISON if _HAS_OPERATOR.search(base) else ATOM
                 return self.write_scripts(self.write_name(base), sup, sub), precedence
@@ -68,7 +74,7 @@ class Writer:
                 return self._write_operation(formula, op, args, is_leading)
             case Call(str(head), args):
                 return self._write_notation(formula, head, args)
-        return self.write_blank(), ATOM
+        return self.blank, ATOM
 
     def _write_operation(
         self, call: Call, op: Op, args: Sequence[Formula], is_leading: bool
@@ -82,13 +88,13 @@ class Writer:
             case ops.multiply, (left, right):
                 return self._write_product(call, "×" if self.shows_values else "·", is_leading), PRODUCT
             case ops.negative, (operand,):
-                return self.write_minus() + self._write_operand(operand, PRODUCT), SIGNED
+                return self.minus + self._write_operand(operand, PRODUCT), SIGNED
             case ops.divide, (left, right):
                 return self.write_fraction(left, right), self.fraction_precedence
             case ops.power, (left, right):
                 return self.write_power(self._write_operand(left, ATOM).replace(BREAK, ""), right), POWER
             case ops.sqrt, (operand,):
-                return self.write_root(self.write(operand)), ATOM
+                return self.root_template % self.write(operand), ATOM
             case ops.absolute, (operand,):
                 return self.write_brackets(self.write(operand), "||"), ATOM
             case ops.where_op, (condition, left, right):
@@ -97,23 +103,22 @@ class Writer:
                     condition, left, right = right.args
                     cases.append((self.write(left), self.write_words("if\u00a0") + self.write(condition)))
                 return self.write_cases([*cases, (self.write(right), self.write_words("otherwise"))]), SIGNED
-        if op in _LOGARITHM_BASES:
-            return self.write_logarithm(_LOGARITHM_BASES[op]) + self._write_arguments(call, args), ATOM
-        name = "".join(c if c.isprintable() else " " for c in _FUNCTION_NAMES.get(op, op.name))
-        return self.write_function(name) + self._write_arguments(call, args), ATOM
+        name = self.write_name(
+            "".join(c if c.isprintable() else " " for c in _FUNCTION_NAMES.get(op, op.name))
+        )
+        base = LOGARITHM_BASES.get(op)
+        function = self.logarithm_template % base if base else self.function_template % name
+        return function + self._write_arguments(call, args), ATOM
 
     def _write_notation(self, call: Call, head: str, args: Sequence[Formula]) -> tuple[str, int]:
         match head, args:
             case _, (left, right) if head in COMPARISONS:
                 return self.write(left) + self.write_infix(head) + self.write(right), COMPARISON
-            case "∂", (left, right):
-                return self.write_partial(
-                    self._write_operand(left, ATOM), self._write_operand(right, ATOM)
-                ), ATOM
+            case "∂", _:
+                return self.partial_template % tuple(self._write_operand(arg, ATOM) for arg in args), ATOM
             case "example", (operand, Text(index)):  # one example's number in a batch; index is "[3]"
-                return self.write(operand) + self.write_brackets(
-                    self.write_number(index[1:-1]), index[0] + index[-1]
-                ), ATOM
+                number = self.write_brackets(self.write_number(index[1:-1]), index[0] + index[-1])
+                return self.write(operand) + number, ATOM
             case "new" | "direct", (operand,):
                 return self.write_words(f"{head}\u00a0") + self.write(operand), ATOM
             case "use", (operand, Text(index)):  # one of several uses of a node by the same operation
@@ -121,13 +126,11 @@ class Writer:
             case "call", (name, operand):
                 return self.write(name) + self._write_arguments(call, [operand]), ATOM
             case "prime", (name, operand):
-                return self.write(name) + self.write_prime() + self._write_arguments(call, [operand]), ATOM
+                return self.prime_template % self.write(name) + self._write_arguments(call, [operand]), ATOM
             case "@" | "scale", (left, right):
-                gap = self.write_gap(is_wide=has_head(right, "Σ", "∂"))
-                is_chain = has_head(left, "@", "scale")
-                return self._write_operand(
-                    left, PRODUCT if is_chain else POWER, True
-                ) + gap + self._write_operand(right, PRODUCT), PRODUCT
+                start = self._write_operand(left, PRODUCT if has_head(left, "@", "scale") else POWER, True)
+                gap = self.wide_gap if has_head(right, "Σ", "∂") else self.gap
+                return start + gap + self._write_operand(right, PRODUCT), PRODUCT
             case "⊙", _:
                 return self._write_product(call, "⊙", is_leading=True), PRODUCT
             case "ᵀ", (operand,):
@@ -142,7 +145,7 @@ class Writer:
                 return self.write_column([self.write_number("1"), self.write(operand)]), ATOM
             case "prepend 0", (operand,):
                 return self.write_matrix([[self.write_number("0"), self.write(operand)]]), ATOM
-        return self.write_function(head) + self._write_arguments(call, args), ATOM
+        return self.function_template % self.write_name(head) + self._write_arguments(call, args), ATOM
 
     def _write_product(self, call: Call, sign: str, is_leading: bool) -> str:
         left, right = call.args
@@ -152,13 +155,13 @@ class Writer:
 
     def _write_arguments(self, call: Call, args: Sequence[Formula]) -> str:
         return self._write_parenthesized(
-            (self.write_comma() + BREAK).join(self._write_node(arg)[0] for arg in args), call
+            (self.comma + BREAK).join(self._write_node(x)[0] for x in args), call
         )
 
     def _write_operand(self, formula: Formula, min_precedence: int, is_leading: bool = False) -> str:
         """The formula, in brackets if it binds too loosely or would put a minus after another operator."""
         text, precedence = self._write_node(formula, is_leading or min_precedence > PRODUCT)
-        if precedence < min_precedence or (not is_leading and text.startswith(self.write_minus())):
+        if precedence < min_precedence or (not is_leading and text.startswith(self.minus)):
             return self._write_parenthesized(text, formula)
         return text
 
@@ -176,30 +179,12 @@ class Writer:
     def write_words(self, text: str) -> str:
         return text
 
-    def write_function(self, name: str) -> str:
-        return name
-
-    def write_logarithm(self, base: str) -> str:
-        return f"log{base}"
-
     def write_scripts(self, base: str, sup: str, sub: str) -> str:
         # Unicode has no superscript square brackets.
         return base + (sup if sup.startswith("[") else format_superscript(sup)) + format_subscript(sub)
 
-    def write_minus(self) -> str:
-        return "−"
-
-    def write_prime(self) -> str:
-        return "′"
-
     def write_infix(self, sign: str) -> str:
         return f" {sign} "
-
-    def write_gap(self, is_wide: bool) -> str:
-        return " " if is_wide else ""
-
-    def write_comma(self) -> str:
-        return ", "
 
     def write_brackets(self, content: str, pair: str = "()") -> str:
         return pair[0] + content + pair[1]
@@ -209,9 +194,6 @@ class Writer:
         top = self.write_brackets(top) if top.startswith("∂") else top
         return f"{top}/{self._write_operand(denominator, POWER)}".replace(BREAK, "")
 
-    def write_partial(self, numerator: str, denominator: str) -> str:
-        return f"∂{numerator}/∂{denominator}"
-
     def write_power(self, base: str, exponent: Formula) -> str:
         text = self._write_operand(exponent, ATOM).replace(BREAK, "")
         if not (isinstance(exponent, Number) and text.isdigit()):
@@ -220,9 +202,6 @@ class Writer:
 
     def write_transpose(self, base: str) -> str:
         return _bracket_scripts(base) + "ᵀ"
-
-    def write_root(self, content: str) -> str:
-        return f"√({content})"
 
     def write_summation(self, index: Formula) -> str:
         if isinstance(index, Call):
@@ -242,8 +221,26 @@ class Writer:
         widths = [max(map(len, column)) for column in zip(*rows)]
         return "\n".join(f"[{'  '.join(map(str.rjust, row, widths, strict=True))}]" for row in rows)
 
-    def write_blank(self) -> str:
-        return "_" * 10
+
+class TypesetWriter(Writer):
+    """What LaTeX and MathML share: a fraction needs no brackets, and a slice is a subscript."""
+
+    fraction_precedence = POWER
+    fraction_template: str
+    summation_template: str
+    slice_colon: str
+
+    def write_fraction(self, numerator: Formula, denominator: Formula) -> str:
+        return self.fraction_template % (self.write(numerator), self.write(denominator))
+
+    def write_summation(self, index: Formula) -> str:
+        return self.summation_template % self.write(index)
+
+    def write_slice(self, operand: Formula, index: str) -> str:
+        script = index.replace(" ", "").replace(":", self.slice_colon)
+        if isinstance(operand, Symbol) and not operand.sub:
+            return self.write_scripts(self.write_name(operand.base), operand.sup, script)
+        return self.write_scripts(self._write_operand(operand, ATOM), "", script)
 
 
 def _bracket_scripts(base: str) -> str:

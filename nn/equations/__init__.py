@@ -2,8 +2,6 @@
 
 symbols   notation-independent quantities, and their translation into a notation
 rules     the matrix equations of backpropagation
-example   one example's z, a and δ, with its numbers
-output    its loss and its output layer's δ
-batch     J, Δ, D and the update, with their numbers
-worked    any one number of a pass
+example   one example's z, a, loss and δ, with its numbers
+worked    J, Δ, D and the update, with their numbers; any one number of a pass
 """

@@ -3,10 +3,12 @@
 Each function gives the right side of one equation, in `Quantity`s, for `translate_formula`.
 """
 
+from collections.abc import Sequence
+
 import autodiff
 from autodiff.formulas import Call, Formula, Symbol
 from nn.activations import Activation
-from nn.equations.symbols import LAM, LOSS, LR, M, Quantity, make_g_prime, make_sum
+from nn.equations.symbols import LAM, LOSS, LR, M, Quantity, get_g_layer, make_g_prime, make_sum
 from nn.losses import Loss
 from nn.notation import MatrixPart, Notation
 
@@ -40,8 +42,13 @@ def make_loss_gradient(L: int, j: int | str | None = None) -> Formula:
     return Call("∂", (LOSS, Quantity("a", L, j=j)))
 
 
-def make_output_delta(L: int, output: Activation, loss: Loss) -> Formula:
-    """δ⁽ᴸ⁾."""
+def make_delta(l: int, activations: Sequence[Activation], loss: Loss) -> Formula:
+    """δ⁽ˡ⁾. A hidden layer's is the next layer's δ, sent back through the weights."""
+    L, output = len(activations) + 1, activations[-1]
+    g_prime = make_g_prime(Quantity("z", l), get_g_layer(activations, l))
+    if l < L:
+        delta: Formula = Quantity("theta", l, "weights").T @ Quantity("delta", l + 1) * g_prime
+        return delta
     a, error = Quantity("a", L), Quantity("a", L) - Quantity("y", L)
     gradient: Formula = make_loss_gradient(L) if callable(loss) else error
     if loss == "cross_entropy" or output == "linear":
@@ -49,20 +56,9 @@ def make_output_delta(L: int, output: Activation, loss: Loss) -> Formula:
     if output == "softmax":  # the Jacobian diag(a) − aaᵀ times the gradient, multiplied out
         a_k = Quantity("a", L, j="k")
         gradient_k = make_loss_gradient(L, "k") if callable(loss) else a_k - Quantity("y", L, j="k")
-        delta: Formula = a * (gradient - make_sum(a_k * gradient_k, Symbol("k")))
+        delta = a * (gradient - make_sum(a_k * gradient_k, Symbol("k")))
     else:
-        delta = gradient * make_g_prime(Quantity("z", L))
-    return delta
-
-
-def make_backward_product(l: int) -> Formula:
-    """∂loss/∂a⁽ˡ⁾ of a hidden layer: the next layer's δ, sent back through the weights."""
-    return Quantity("theta", l, "weights").T @ Quantity("delta", l + 1)
-
-
-def make_hidden_delta(l: int) -> Formula:
-    """δ⁽ˡ⁾ of a hidden layer."""
-    delta: Formula = make_backward_product(l) * make_g_prime(Quantity("z", l))
+        delta = gradient * g_prime
     return delta
 
 
@@ -80,10 +76,10 @@ def make_summed_gradient(l: int, part: MatrixPart, notation: Notation) -> Formul
 
 def make_cost_gradient(l: int, part: MatrixPart, notation: Notation) -> Formula:
     """D⁽ˡ⁾, with the λ term for every weight but the biases."""
-    is_batched = notation.entry.is_batched
-    mean: Formula = (
-        1 / M * (make_summed_gradient(l, part, notation) if is_batched else Quantity("Delta", l, part))
+    total = (
+        make_summed_gradient(l, part, notation) if notation.entry.is_batched else Quantity("Delta", l, part)
     )
+    mean: Formula = 1 / M * total
     weights = Quantity("theta", l, "weights")
     penalized = Call("prepend 0", (weights,)) if part == "all" else weights
     return mean if part == "biases" else mean + LAM / M * penalized

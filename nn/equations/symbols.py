@@ -15,9 +15,16 @@ from dataclasses import dataclass
 from autodiff import OPS
 from autodiff.formulas import Call, Formula, Symbol, Text
 from autodiff.formulas.expressions import has_head
-from autodiff.formulas.matrices import EXAMPLES, Shape, Variable, make_array_product, transpose_formula
-from autodiff.formulas.python import make_identifier
+from autodiff.formulas.matrices import (
+    EXAMPLES,
+    Shape,
+    Variable,
+    make_array_product,
+    make_identifier,
+    transpose_formula,
+)
 from autodiff.formulas.writers import Writer
+from nn.activations import Activation
 from nn.notation import WEIGHT_QUANTITIES, Layer, MatrixPart, Name, Notation
 
 _SLICES = {"weights": ":, 1:", "biases": ":, 0"}
@@ -50,9 +57,18 @@ def equate(left: Formula, right: Formula) -> Formula:
     return Call("=", (left, right))
 
 
-def make_g_prime(argument: Formula) -> Formula:
-    """g′(argument)."""
-    return Call("prime", (Quantity("g"), argument))
+def get_g_layer(activations: Sequence[Activation], l: Layer) -> Layer | None:
+    """The layer in the name of layer l's g, or None if one g serves the whole network.
+
+    A softmax or linear output is never called g, so it does not count as another function.
+    """
+    named = activations[:-1] if activations[-1] in ("softmax", "linear") else activations
+    return l if any(g != named[0] for g in named) else None
+
+
+def make_g_prime(argument: Formula, layer: Layer | None = None) -> Formula:
+    """g′(argument), or g⁽ˡ⁾′(argument) for the g of one layer."""
+    return Call("prime", (Quantity("g", layer), argument))
 
 
 def make_sum(term: Formula, index: Formula = EXAMPLES) -> Formula:
@@ -100,25 +116,22 @@ def translate_formula(formula: Formula, notation: Notation, sizes: Sequence[int]
 def _translate_quantity(quantity: Quantity, notation: Notation, sizes: Sequence[int]) -> Formula:
     name, l, part = quantity.name, quantity.layer, quantity.part
     if name in WEIGHT_QUANTITIES and quantity.j is None:
-        if part != "all" and notation.matrix_parts == ("all",):
-            return make_slice(_translate_quantity(Quantity(name, l), notation, sizes), _SLICES[part])
-        symbol = (
-            notation.get_symbol(name, part == "biases")
-            if l is None
-            else notation.get_part_name(name, l, part)
-        )
-        rows, columns = (sizes[l], sizes[l - 1]) if sizes and isinstance(l, int) else ("rows", "columns")
-        if part == "biases":
-            return _make_variable(symbol, (rows,))
-        if notation.entry.is_transposed and l is not None:
-            return _make_variable(symbol, (columns, rows)).T
         has_bias_column = notation.matrix_parts == ("all",)
-        return _make_variable(
-            symbol, (rows, columns + has_bias_column if isinstance(columns, int) else columns)
+        if part != "all" and has_bias_column:
+            return make_slice(_translate_quantity(Quantity(name, l), notation, sizes), _SLICES[part])
+        is_bias = part == "biases"
+        symbol = notation.get_symbol(name, is_bias) if l is None else notation.get_part_name(name, l, part)
+        shape = (
+            (sizes[l], sizes[l - 1] + has_bias_column)
+            if sizes and isinstance(l, int)
+            else ("rows", "columns")
         )
-    if name in _SCALARS:
-        return _make_variable(notation.get_symbol(name), ())
+        if notation.entry.is_transposed and l is not None and not is_bias:
+            return _make_variable(symbol, shape[::-1]).T
+        return _make_variable(symbol, shape[:1] if is_bias else shape)
     array_name = notation.get_symbol(name) if l is None else notation.get_name(name, l)
+    if name in _SCALARS:
+        return _make_variable(array_name, ())
     if quantity.j is None:
         width = sizes[l - 1] if sizes and isinstance(l, int) else "units"
         return _make_variable(array_name, (width, "m") if notation.entry.is_batched else (width,))
@@ -131,11 +144,8 @@ def _translate_quantity(quantity: Quantity, notation: Notation, sizes: Sequence[
 def _make_variable(name: Name, shape: Shape, identifier: str | None = None) -> Formula:
     match make_symbol(name):
         case Call("∂", (Symbol(numerator), Symbol(denominator))):
-            variables = (
-                _make_variable(Name(numerator), ()),
-                _make_variable(name._replace(base=denominator), shape),
-            )
-            return Call("∂", variables)
+            variable = _make_variable(name._replace(base=denominator), shape)
+            return Call("∂", (_make_variable(Name(numerator), ()), variable))
     return Variable(*name, shape, identifier or _make_identifier(name))
 
 

@@ -1,9 +1,8 @@
 """Why backpropagation's equations hold: their derivation for one network, in symbols and shapes.
 
-functions                   the activations and the loss as formulas, with their derivatives
-context                     translation into the notation
-forward, deltas, gradient   the sections of the text
-code                        the same equations as a NumPy function
+functions   the activations and the loss as formulas, with their derivatives
+sections    the text
+code        the same equations as a NumPy function
 """
 
 import math
@@ -18,10 +17,9 @@ from autodiff.validation import describe_type, validate_integer
 from nn.losses import Loss, resolve_loss
 from nn.network import MLP
 from nn.notation import Notation
-from nn.views.derivation import deltas, forward, gradient
 from nn.views.derivation.code import write_backprop
-from nn.views.derivation.context import DerivationContext
 from nn.views.derivation.functions import NetworkFormulas
+from nn.views.derivation.sections import build_sections
 from nn.views.explanation.captions import describe_indices, describe_network
 from nn.views.explanation.figure import make_figure
 
@@ -34,13 +32,8 @@ class Derivation(Explanation):
     def __init__(self, net: MLP, loss: Loss, notation: Notation, title: str | None) -> None:
         default_title = f"Backpropagation in a {'-'.join(map(str, net.sizes))} network"
         super().__init__(math.nan, [], [], _DIGITS, title=default_title if title is None else title)
-        self._context = context = DerivationContext(NetworkFormulas(net, loss), notation)
-        self._sections = [
-            [*forward.generate_forward_pass(context), *forward.generate_cost(context)],
-            [*deltas.generate_output_delta(context)],
-            [*deltas.generate_hidden_deltas(context)],
-            [*gradient.generate_weight_gradient(context), *gradient.generate_cost_gradient(context)],
-        ]
+        self._network = NetworkFormulas(net, loss, notation)
+        self._sections = build_sections(self._network)
         self._sections[0] += make_glossary([*chain(*self._sections)])[-1:]  # without its heading
         # With equal weights, a wide layer is drawn with its first units.
         figure = make_figure(net.with_theta(0 * net.unroll()), notation)
@@ -56,7 +49,7 @@ class Derivation(Explanation):
 
     def python(self) -> str:
         """The source of a NumPy function `backprop` that evaluates these equations and returns (J, grads)."""
-        return write_backprop(self._context)
+        return write_backprop(self._network)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write text, Markdown, LaTeX, a web page or the function: .txt, .md, .tex, .html or .py."""

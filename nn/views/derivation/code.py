@@ -5,47 +5,45 @@ from textwrap import indent
 
 from autodiff import TraceError
 from autodiff.formulas import Formula, substitute_parts
-from autodiff.formulas.matrices import Variable
-from autodiff.formulas.python import list_helpers, write_numpy
+from autodiff.formulas.matrices import Variable, list_helpers, write_numpy
 from nn.equations import rules
-from nn.equations.symbols import COST, LOSS, M, Quantity, make_g_prime, make_sum
+from nn.equations.symbols import COST, LOSS, M, Quantity, make_sum
 from nn.notation import MatrixPart
-from nn.views.derivation.context import DerivationContext
-from nn.views.derivation.functions import reindex_units
+from nn.views.derivation.functions import NetworkFormulas, reindex_units
 
 _INDENT = "    "
 _ADVICE = "write it with autodiff's functions and comparisons, without math, .data or random numbers"
 _TOTAL_LOSS, _SQUARES = (Variable(name, identifier=name) for name in ("total_loss", "squares"))
 
 
-def write_backprop(context: DerivationContext) -> str:
+def write_backprop(network: NetworkFormulas) -> str:
     """A module that defines `backprop`."""
-    get_title, formulas = context.notation.get_layer_title, context.formulas
-    functions = {f"the activation of {get_title(l)}": g for l, g in formulas.activations.items()}
-    for subject, function in (functions | {"the loss": formulas.loss}).items():
+    get_title = network.notation.get_layer_title
+    functions = {f"the activation of {get_title(l)}": g for l, g in network.activations.items()}
+    for subject, function in (functions | {"the loss": network.loss}).items():
         if function.failure:
             raise ValueError(f"{subject} cannot be written as NumPy, because {function.failure}: {_ADVICE}")
     try:
-        source = _CodeWriter(context).write_function()
+        source = _CodeWriter(network).write_function()
     except (TraceError, SyntaxError, RecursionError) as error:  # the last two are Python's nesting limits
         raise ValueError(f"a function cannot be written as NumPy, because {error}: {_ADVICE}") from None
-    if "np.where(" in source and any(map(callable, [formulas.loss_kind, *formulas.activation_kinds])):
+    if "np.where(" in source and network.user_code:
         source = f'@np.errstate(all="ignore")  # np.where also evaluates the branch that it drops\n{source}'
     return "\n\n\n".join(["import numpy as np", *list_helpers(source), source]) + "\n"
 
 
 class _CodeWriter:
-    def __init__(self, context: DerivationContext) -> None:
-        self._context, self._notation, self._L = context, context.notation, context.L
+    def __init__(self, network: NetworkFormulas) -> None:
+        self._network, self._notation, self._L = network, network.notation, network.L
         self._is_batched = self._notation.entry.is_batched
         self._has_bias_column = self._notation.entry.bias_symbols is None
         self._arrays = [(l, part) for l in range(1, self._L) for part in self._notation.matrix_parts]
 
     def _write_formula(self, formula: Formula) -> str:
-        return write_numpy(self._context.translate(formula))
+        return write_numpy(self._network.translate_formula(formula))
 
     def _write_statement(self, left: Formula, right: Formula, operator: str = "=") -> str:
-        return f" {operator} ".join(map(write_numpy, self._context.translate_equation(left, right)))
+        return f" {operator} ".join(map(write_numpy, self._network.translate_equation(left, right)))
 
     def _get_identifier(self, quantity: str, l: int, part: MatrixPart) -> str:
         return self._write_formula(Quantity(quantity, l, part)).removesuffix(".T")
@@ -68,10 +66,9 @@ class _CodeWriter:
     def _generate_docstring(self) -> Iterator[str]:
         layout = "inputs x outputs" if self._notation.entry.is_transposed else "outputs x inputs"
         if self._has_bias_column:
-            layout = (
-                f"outputs x (1 + inputs), with {'biases' if self._notation.has_bias else 'zeros'} in column 0"
-            )
-        yield f'"""The cost and the gradients of a {"-".join(map(str, self._context.sizes))} network.\n'
+            column = "biases" if self._notation.has_bias else "zeros"
+            layout = f"outputs x (1 + inputs), with {column} in column 0"
+        yield f'"""The cost and the gradients of a {"-".join(map(str, self._network.sizes))} network.\n'
         yield f"Each matrix is {layout}."
         yield f'X and Y have a {"column" if self._is_batched else "row"} for each example.\n"""'
 
@@ -104,28 +101,27 @@ class _CodeWriter:
 
     def _generate_example(self) -> Iterator[str]:
         """The forward pass, the loss and every δ."""
-        formulas, L = self._context.formulas, self._L
+        network, L = self._network, self._L
         if self._write_formula(Quantity("a", 1)) != self._write_formula(Quantity("x", 1)):
             yield self._write_statement(Quantity("a", 1), Quantity("x", 1))
         g_primes: dict[Formula, Formula] = {}
-        for l, activation in formulas.activations.items():
+        for l, activation in network.activations.items():
             assert activation.value
             yield self._write_statement(Quantity("z", l), rules.make_weighted_sum(l, self._notation))
             yield self._write_statement(Quantity("a", l), reindex_units(activation.value, None))
             if activation.derivatives:
-                g_primes[make_g_prime(Quantity("z", l))] = reindex_units(activation.derivatives["j"], None)
-        loss = formulas.make_loss_in_z() if formulas.loss_kind == "cross_entropy" else formulas.loss.value
+                g_primes[network.make_g_prime(l)] = reindex_units(activation.derivatives["j"], None)
+        loss = network.make_loss_in_z() if network.loss_kind == "cross_entropy" else network.loss.value
         assert loss
         yield self._write_statement(LOSS, loss) + "\n"
-        if callable(formulas.loss_kind):
+        if callable(network.loss_kind):
             gradient = self._write_formula(rules.make_loss_gradient(L))
             yield f"{gradient} = np.empty({self._write_formula(Quantity('a', L))}.shape)"
-            for j, derivative in formulas.loss.derivatives.items():
+            for j, derivative in network.loss.derivatives.items():
                 index = j - 1 if isinstance(j, int) else ":"
                 yield f"{gradient}[{index}] = {self._write_formula(derivative)}"
-        deltas = {L: rules.make_output_delta(L, formulas.output, formulas.loss_kind)}
-        deltas |= {l: rules.make_hidden_delta(l) for l in range(L - 1, 1, -1)}
-        for l, rule in deltas.items():
+        for l in range(L, 1, -1):
+            rule = rules.make_delta(l, network.activation_kinds, network.loss_kind)
             yield self._write_statement(Quantity("delta", l), substitute_parts(rule, g_primes))
 
     def _generate_results(self) -> Iterator[str]:

@@ -48,7 +48,7 @@ def explain(
     if node is None:
         narrator = PassNarrator(p, _make_notation(p, notation), digits)
         blocks = build_walkthrough(narrator, lr, answers, formulas)
-        worked = WorkedNumber(p.J, narrator.equations.batch.list_cost_terms(), blocks)
+        worked = (p.J, narrator.equations.batch.list_cost_terms(), blocks)
     elif not isinstance(node, Value):
         raise TypeError(
             f"the node to explain must be a Value of the pass, but got {describe_type(node)}: "
@@ -74,12 +74,10 @@ def _derive_textbook_node(equations: PassEquations, node: Value, lr: float | Non
         raise ValueError(_NOT_A_WEIGHT)
     if not index:
         return equations.derive_number("J")
-    example, (kind, l, j, _) = equations.get_example(0), index
-    if kind == "z":
-        value, terms, blocks = equations.derive_number("delta", l, j)
-        return WorkedNumber(value, terms, example.derive_weighted_sum(l, j) + blocks)
-    blocks = example.derive_activations(l, [j]) + example.derive_a_gradient(l, j)
-    return WorkedNumber(example.get_a_gradient(l, j).value, example.list_a_terms(l, j), blocks)
+    kind, l, j, _ = index
+    *_, definition = equations.derive_number(kind, l, j)
+    value, terms, blocks = equations.derive_number("delta" if kind == "z" else "a_gradient", l, j)
+    return value, terms, definition + blocks
 
 
 def _derive_graph_node(p: Pass, node: Value, lr: float | None, notation: str) -> WorkedNumber:
@@ -100,6 +98,4 @@ def _derive_graph_node(p: Pass, node: Value, lr: float | None, notation: str) ->
         if index := p.find_node_index(other):
             symbols[other] = make_symbol(names.get_name(*index))
     graph = GraphNarrator(p.root, symbols)
-    return WorkedNumber(
-        graph.chain.get_grad(node), list_terms(graph.chain, node), graph.derive_gradient(node)
-    )
+    return (graph.chain.get_grad(node), list_terms(graph.chain, node), graph.derive_gradient(node))

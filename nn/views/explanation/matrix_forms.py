@@ -78,8 +78,7 @@ def describe_matrices(notation: Notation) -> Note:
 
 def make_matrix_form(p: Pass, notation: Notation, l: int, row: int = 0) -> list[Block]:
     """All of δ⁽ˡ⁾ as one matrix equation, with the example's values if the layer is narrow."""
-    L = len(p.sizes)
-    rule = rules.make_output_delta(L, p.net.activations[-1], p.loss) if l == L else rules.make_hidden_delta(l)
+    rule = rules.make_delta(l, p.net.activations, p.loss)
     left, formula = (translate_formula(side, notation, p.sizes) for side in (Quantity("delta", l), rule))
     caption = Caption("For the whole layer, in matrix form:")
     if p.sizes[l - 1] > MAX_WORKED_UNITS:

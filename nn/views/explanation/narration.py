@@ -52,8 +52,8 @@ class PassNarrator:
         digits: int = 4,
         visible_units: Mapping[int, list[int]] | None = None,
     ) -> None:
+        self.equations = PassEquations(p, notation, digits)  # which refuses a pass without layers
         self.p, self.notation, self.L = p, notation, len(p.sizes)
-        self.equations = PassEquations(p, notation, digits)
         self.captions = PassCaptions(p.net, p.loss, p.m, p.lam, notation)
         self._is_by_unit = visible_units is not None
         self._units = visible_units or {l: list(range(1, width + 1)) for l, width in enumerate(p.sizes, 1)}

@@ -101,8 +101,8 @@ class GradientSteps:
             )
             panel.edge_labels = self.context.format_edge_labels(results, weights if is_one_unit else worked)
             if len(worked) < len(weights):
-                note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted lines."
-                panel.blocks.append(self._typesetter.format_aside(note, " Click any other."))
+                note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted"
+                panel.blocks.append(self._typesetter.format_aside(note, " lines. Click any other."))
             yield panel
 
     def _generate_accumulation(self) -> Iterator[Panel]:
