@@ -41,8 +41,15 @@ def generate_cases(value_class: type) -> Iterator[OperationCase]:
                     lambda a, n=n: op(a, n),
                     is_optional=True,
                 )
-        if hasattr(value_class, method := f"__r{name}__"):
-            yield OperationCase(f"3 {symbol} a", method, lambda a: f(3, a), lambda a: op(3, a))
+        has_reflection = hasattr(value_class, reflected := f"__r{name}__")
+        if has_reflection or hasattr(value_class, method):  # so that the report lists a missing reflection
+            yield OperationCase(
+                f"3 {symbol} a",
+                reflected,
+                lambda a: f(3, a),
+                lambda a: op(3, a),
+                is_optional=not has_reflection,
+            )
 
     for symbol, name in ("+", "add"), ("*", "mul"), ("**", "pow"):
         yield from make_cases(symbol, name)

@@ -38,7 +38,7 @@ def isolate_user_code(*data_directories: Path) -> Iterator[None]:
         if not isinstance(sys.stdin, _NullStream):  # this is the outermost call
             replacements = dict.fromkeys(["stdin", "stdout", "stderr"], _NullStream())
             import_path = [os.path.abspath(entry) for entry in sys.path]  # "" means the working directory
-            for name, value in (replacements | {"path": import_path, "dont_write_bytecode": True}).items():
+            for name, value in (replacements | {"path": import_path}).items():
                 stack.callback(setattr, sys, name, getattr(sys, name))
                 setattr(sys, name, value)
             stack.callback(logging.disable, logging.root.manager.disable)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nn.checking.code.model import check_model
+from nn._internal.validation import validate_nonnegative_float
+from nn.checking.code.model import diagnose_model
 from nn.checking.code.model_report import ModelReport
 from nn.checking.code.oracle.parameters import convert_to_floats
 from nn.checking.code.oracle.snapshot import view_as_array
+from nn.checking.code.oracle.user_model import UserModel
 
 
 def check_layer(
@@ -72,7 +74,8 @@ def check_layer(
         )
         return dict(zip(paired_names, gradients))
 
-    return check_model(arguments, compute_loss, compute_gradient, answers=answers, timeout=timeout)
+    model = UserModel(arguments, compute_loss, compute_gradient, is_step=False)
+    return diagnose_model(model, answers, validate_nonnegative_float(timeout, "timeout"))
 
 
 def _list_input_names(forward: Callable[..., Any], input_count: int) -> list[str]:

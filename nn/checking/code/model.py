@@ -1,12 +1,15 @@
 """`check_model`: anyone's backpropagation, checked against their own loss."""
 
 import math
+import sys
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
+from nn._internal.validation import validate_nonnegative_float
 from nn.checking.code.calls import accepts_arguments
 from nn.checking.code.model_report import ModelReport
+from nn.checking.code.nonfinite import find_nonfinite_result
+from nn.checking.code.oracle.snapshot import view_as_array
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.repair.diagnosis import ModelDiagnosis
 
@@ -23,7 +26,8 @@ def check_model(
 ) -> ModelReport:
     """Check `gradient()` or `step()` against finite differences of `loss()`, and find the wrong line.
 
-    params        an array, nested lists, tuples or dicts of arrays, or an object with arrays in attributes
+    params        an array, nested lists, tuples or dicts of arrays, an object with arrays in attributes,
+                  or a torch.nn.Module, for which `gradient` defaults to `loss().backward()`
     loss          runs the forward pass on the current `params`, and returns the cost
     gradient      returns the gradient in the structure of `params`; a key `dW1` pairs with `W1`
     step          instead: updates `params` once, by the gradient times one positive factor
@@ -31,29 +35,56 @@ def check_model(
     timeout       the seconds that the search for the line may take; 0 skips it
     up_to_factor  accept a `gradient` that is one positive factor times the true one
 
-    The check runs at random parameters, and restores the user's objects afterwards.
+    The gradient is compared at random parameters, and must be finite at the given ones. The code runs in
+    a scratch directory, and its objects are restored afterwards.
 
     >>> import numpy as np
     >>> w = np.zeros(3)
     >>> check_model({"w": w}, lambda: np.sum(np.sin(w)), lambda: {"dw": np.cos(w)})
     w is right.
     """
-    function = step if gradient is None else gradient
-    if function is None or (gradient is not None and step is not None):
-        given = "neither" if function is None else "both"
+    functions = {name: x for name, x in [("gradient", gradient), ("step", step)] if x is not None}
+    is_torch_module = isinstance(params, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    if len(functions) > 1 or not (functions or is_torch_module):
+        given = "both" if functions else "neither"
         raise TypeError(f"check_model takes exactly one of gradient= and step=, but got {given}")
-    for name, argument in ("loss", loss), ("gradient" if step is None else "step", function):
+    for name, argument in ({"loss": loss} | functions).items():
         if not callable(argument) or not accepts_arguments(argument, 0):
             description = "one that requires arguments" if callable(argument) else type(argument).__name__
             raise TypeError(
                 f"{name} must be a function of no arguments, such as `lambda: compute(params, X, y)`, "
                 f"but got {description}"
             )
-    if isinstance(timeout, bool) or not isinstance(timeout, Real) or not 0 <= timeout < math.inf:
-        raise ValueError(f"timeout must be a finite number of seconds, 0 or more, but got {timeout!r}")
-
+    timeout = validate_nonnegative_float(timeout, "timeout")
+    if is_torch_module:
+        params, gradient = _adapt_torch_module(params, loss, gradient)
+    function = gradient if step is None else step
+    assert function is not None
     model = UserModel(params, loss, function, is_step=step is not None)
-    return diagnose_model(model, answers, float(timeout), up_to_factor)
+    report = diagnose_model(model, answers, timeout, up_to_factor)
+    with model.isolate_calls():
+        name, location = find_nonfinite_result(model)
+    if name:
+        report.add_nonfinite_result(name, location)
+    return report
+
+
+def _adapt_torch_module(
+    module: Any, loss: Callable[[], Any], gradient: Callable[[], Any] | None
+) -> tuple[dict[str, Any], Callable[[], Any]]:
+    """The trainable parameters of `module` by name, and a function that returns their gradients."""
+    params = {name: tensor for name, tensor in module.named_parameters() if tensor.requires_grad}
+    for name, tensor in params.items():
+        if view_as_array(tensor) is None:
+            raise TypeError(f"{name} is {tensor.dtype} on {tensor.device}; call module.cpu().double() first")
+
+    def compute_gradient() -> Any:
+        result = gradient() if gradient else loss().backward()
+        if result is not None:
+            return result
+        return {name: x.new_zeros(x.shape) if x.grad is None else x.grad for name, x in params.items()}
+
+    return params, compute_gradient
 
 
 def diagnose_model(

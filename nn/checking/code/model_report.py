@@ -73,6 +73,22 @@ class ModelReport(Report):
             fix=fix,
         )
 
+    def add_nonfinite_result(self, name: str, location: Location | None) -> None:
+        """Fail the check, since `name` holds or gives a NaN or an infinity at the user's own parameters."""
+        failure = f"{name} is NOT FINITE at the given parameters."
+        if self.ok:
+            self.verdict, self.details = failure, [f"At random parameters: {self.verdict}"]
+        else:
+            self.details.append(failure)
+        self.ok = False
+        self.details += [format_location(location)] if location else []
+        if location and self.path is None:
+            self.path, self.line_number, self.statement = (
+                location.path,
+                location.line_number,
+                location.statement,
+            )
+
     def __repr__(self) -> str:
         is_location_only = self.details == [self._summary]
         return f"{self.verdict}\n{self._summary}" if is_location_only else super().__repr__()

@@ -8,6 +8,7 @@ import gc
 import io
 import logging
 import random
+import shelve
 import socket
 import sys
 import sysconfig
@@ -25,6 +26,7 @@ import numpy as np
 
 import autodiff
 from autodiff.trees import Attribute, get_subtree
+from nn.checking.code.oracle.open_files import is_writable_file, redirect_writes, reject_mapped_array
 
 _LIBRARY_DIRECTORIES = (
     Path(sysconfig.get_path("stdlib")).resolve(),
@@ -61,10 +63,15 @@ def _is_user_class(cls: type) -> bool:
     return filename is None or is_user_file(filename)
 
 
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def view_as_array(value: Any) -> np.ndarray | None:
     """The numeric array that shares memory with `value`, a NumPy array or a PyTorch tensor; else None."""
-    if hasattr(type(value), "detach") and hasattr(type(value), "numpy"):
-        value = value.detach().numpy()
+    if not isinstance(value, np.ndarray) and _is_tensor(value):
+        with contextlib.suppress(TypeError):  # it is sparse, on a GPU, or of a dtype that NumPy lacks
+            value = value.detach().numpy()
     return np.asarray(value) if isinstance(value, np.ndarray) and value.dtype.kind in "fiub" else None
 
 
@@ -87,17 +94,21 @@ class Snapshot:
         self._final_restorers: list[Callable[[], object]] = []
         self._references: defaultdict[int, list[tuple[Any, Any]]] = defaultdict(list)
         self._visited: dict[int, Any] = {}
+        self._open_files: dict[int, Any] = {}
+        if torch := sys.modules.get("torch"):
+            self._restorers.append(partial(torch.set_rng_state, torch.get_rng_state()))
         self._visit_graph(params, is_owned=True, is_root_object=hasattr(params, "__dict__"))
         for function in functions:
             self._visit_graph(function, is_owned=False)
 
     @contextlib.contextmanager
     def protect_state(self) -> Iterator[None]:
-        """Restore every object on exit."""
-        try:
+        """Keep writes away from the files that are open, and restore every object on exit."""
+        with contextlib.ExitStack() as stack:
+            for file in self._open_files.values():
+                stack.enter_context(redirect_writes(file))
+            stack.callback(self.restore_objects, is_final=True)
             yield
-        finally:
-            self.restore_objects(is_final=True)
 
     def restore_objects(self, is_final: bool = False) -> None:
         """Put back every saved value. Unless `is_final`, large arrays that look unchanged are skipped."""
@@ -173,8 +184,17 @@ class Snapshot:
     def _save_contents(self, node: Any, is_owned: bool) -> Iterator[tuple[Any, Any, Any]]:
         """Save `node`, and yield (parent, key, child) for what it refers to. The parent may be None."""
         if (view := view_as_array(node)) is not None:
-            if view.flags.writeable and not isinstance(node, np.memmap):
+            if view.flags.writeable:
+                reject_mapped_array(view)
                 self.arrays.append((node, view.copy()))
+            if _is_tensor(node) and node.is_leaf:  # backward() adds to .grad, and a step may rebind .data
+                self._restorers += [
+                    partial(setattr, node, "data", node.data),
+                    partial(setattr, node, "grad", None),
+                ]
+                self._final_restorers.append(partial(setattr, node, "grad", node.grad))
+        elif isinstance(node, shelve.Shelf) or is_writable_file(node):
+            self._open_files[id(node)] = node
         elif isinstance(node, dict):
             self._restorers.append(partial(_restore_dict, node, dict(node)))
             yield from ((node, key, child) for key, child in node.items() if key != "__builtins__")
@@ -212,8 +232,10 @@ class Snapshot:
                 yield from ((node, Attribute(name), x) for name, x in vars(node).items() if name[:2] != "__")
                 methods = [x for x in vars(node).values() if isinstance(x, FunctionType)]
                 yield from ((None, None, child) for child in (*methods, *node.__bases__))
-        elif _is_self_contained(node):
-            yield from self._save_attributes(node)
+        elif (files := _list_held_files(node)) is not None:
+            self._open_files |= {id(file): file for file in files}
+            if type(node).__dictoffset__ or hasattr(type(node), "__slots__"):
+                yield from self._save_attributes(node)
 
     def _save_variables(self, function: FunctionType) -> Iterator[tuple[Any, Any, Any]]:
         variables: list[tuple[Any, Any]] = [
@@ -237,27 +259,27 @@ class Snapshot:
                 module_ids.add(id(value))
                 if is_user_file(vars(value).get("__file__") or "<frozen>"):
                     variables += [(vars(value), name) for name in sorted(names & vars(value).keys())]
-            self._restorers.append(partial(_restore_variable, parent, key, value))
+            self._restorers.append(partial(set_child, parent, key, value))
             yield parent, key, value
         for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
             yield None, None, default
 
 
-def _is_self_contained(root: Any) -> bool:
-    """Whether `root`, an object of a library, has attributes that can be rolled back safely."""
-    cls = type(root)
-    has_attributes = cls.__dictoffset__ or hasattr(cls, "__slots__")
-    if not has_attributes or isinstance(root, ModuleType) or cls.__module__.startswith("nn.checking"):
-        return False
-    nodes, visited_ids = [root], {id(root)}
+def _list_held_files(root: Any) -> list[Any] | None:
+    """The open files in `root`, an object of a library; None if it cannot be rolled back safely."""
+    if isinstance(root, ModuleType) or type(root).__module__.startswith("nn.checking"):
+        return None
+    nodes, visited_ids, files = [root], {id(root)}, []
     for node in nodes:
-        if isinstance(node, _RESOURCE_TYPES) or len(nodes) > _MAX_LIBRARY_OBJECT_SIZE:
-            return False
-        if not isinstance(node, (type, ModuleType, FunctionType, *_GENERATOR_TYPES)):
+        if is_writable_file(node):
+            files.append(node)
+        elif isinstance(node, _RESOURCE_TYPES) or len(nodes) > _MAX_LIBRARY_OBJECT_SIZE:
+            return None
+        elif not isinstance(node, (type, ModuleType, FunctionType, *_GENERATOR_TYPES)):
             children = {id(x): x for x in gc.get_referents(node) if not isinstance(x, _SCALAR_TYPES)}
             nodes += [children[key] for key in children.keys() - visited_ids]
             visited_ids.update(children)
-    return True
+    return files
 
 
 @cache
@@ -302,10 +324,3 @@ def _restore_table(table: Any, saved: Any) -> None:
     """Restore a pandas Series or DataFrame, which may have gained rows or columns."""
     if not table.equals(saved):
         table.__setstate__(saved.copy().__getstate__())
-
-
-def _restore_variable(parent: Any, key: Any, saved: Any) -> None:
-    if isinstance(key, Attribute):
-        parent.cell_contents = saved
-    else:
-        parent[key] = saved

@@ -1,6 +1,7 @@
 """Reading scripts and notebooks for `glassgrad check`, and running only what the checked code needs."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import pytest
 from convention_fixtures import PLANAR
 
 import nn
+from nn.checking.code.conventions.octave import open_octave_function
+from nn.checking.code.conventions.request import Options
+from nn.checking.code.conventions.table import check_file
 from nn.checking.code.loading import open_module
-from nn.cli import main
-from nn.cli.check import parse_target
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +51,10 @@ def make_notebook(*cells, splits_lines=True):
         "try:\n    import no_such_module as xp\nexcept ImportError:\n    xp = 7\ndef f(): return xp",
         "import xml.dom\nimport xml.sax.saxutils\ndef f(): return xml.dom.Node.PROCESSING_INSTRUCTION_NODE",
         "from dataclasses import dataclass\n@dataclass\nclass A:\n    k: int = 7\ndef f(): return A().k",
+        "if __name__ != '__main__':\n    K = 7\ndef f(): return K",
+        "lazy import math\nlazy from operator import neg\ndef f(): return neg(math.floor(-6.5))",
+        "!pip install a \\\n  b \\\n  c\nimport math\ndef f(): return math.floor(7.5)",
+        "%time K = 3\nL = %time 4\ndef f(): return K + L",
         "%matplotlib inline\n!pip install x\nfiles = !ls\nK = (15\n% 8)\nlen?\ndef f(): return K",
     ],
 )
@@ -85,11 +91,50 @@ def test_notebook_skips_magics_and_broken_cells(splits_lines):
     assert call_f("a.ipynb") == 7
 
 
-def test_notebook_bug_gets_its_cell_and_line(capsys):
+@pytest.mark.parametrize(
+    ("magic", "expected"),
+    [
+        ("%%script false", 7),
+        ("\n%%timeit -n 1", 7),
+        ("# a note\n%%writefile f.py", 7),
+        ("%%time", 8),
+        ("%%capture output", 8),
+    ],
+)
+def test_only_cells_that_bind_names_count(magic, expected):
+    write_files({"a.ipynb": make_notebook("def f(): return 7", f"{magic}\ndef f(): return 8")})
+    assert call_f("a.ipynb") == expected
+
+
+@pytest.mark.parametrize("argument", ["utils.py", "-i utils", "'lib/my utils.py'", "./lib/more.ipynb"])
+def test_run_magic_binds_the_names_of_a_file(argument):
+    write_files(dict.fromkeys(["work/utils.py", "work/lib/my utils.py"], "K = 7\n1 / 0"))
+    write_files({"work/lib/more.ipynb": make_notebook("K = 7")})
+    write_files({"work/a.ipynb": make_notebook("K = 0", f"%run {argument}", "def f(): return K")})
+    assert call_f("work/a.ipynb") == 7
+
+
+def test_notebook_bug_gets_its_cell_and_line():
     definitions, backward = PLANAR.replace("(1 - A1**2)", "(1 - A1)").split("def backward")
-    write_files({"a.ipynb": make_notebook(definitions, f"%time x = 1\ndef backward{backward}")})
-    assert main(["check", "a.ipynb", "--timeout", "60"]) == 1
-    assert "a.ipynb, cell 3, line 8:   dZ1 =" in capsys.readouterr().out
+    write_files({"a.ipynb": make_notebook(definitions, f"\n%%time\n!pip \\\n  list\ndef backward{backward}")})
+    assert "a.ipynb, cell 3, line 11:   dZ1 =" in str(check_file(Path("a.ipynb"), "", Options(timeout=60)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("octave"), reason="needs GNU Octave")
+def test_octave_finds_its_libraries_and_saves_to_a_scratch_directory():
+    for value, name in enumerate(
+        ["work/sibling", "work/private/hidden", "work/lib/sub/nested", "common/outer"]
+    ):
+        write_files({f"{name}.m": f"function y = {Path(name).name}()\n y = {2**value};\nend"})
+    source = """function [J, grad] = f(x)
+      addpath(genpath('lib')); addpath ../common
+      J = sibling() + hidden() + nested() + outer(); grad = x; save weights.txt x
+    end"""
+    write_files({"work/f.m": source, "work/weights.txt": "trained", "weights.txt": "trained"})
+    with open_octave_function(Path("work/f.m")) as function:
+        assert function(1.0)[0] == 15
+    assert Path("work/weights.txt").read_text() == Path("weights.txt").read_text() == "trained"
 
 
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
@@ -102,36 +147,22 @@ def test_encodings_and_line_endings_give_the_same_source(encoding, newline):
 
 
 @pytest.mark.parametrize(
-    ("target", "path", "name"),
-    [
-        (r"C:\work\a.py", r"C:\work\a.py", ""),
-        (r"C:\work\a.py:Net.train", r"C:\work\a.py", "Net.train"),
-        ("C:a.ipynb:f", "C:a.ipynb", "f"),
-        ("12:30/a.py", "12:30/a.py", ""),
-    ],
-)
-def test_parse_target(target, path, name):
-    assert parse_target(target) == (Path(path), name)
-
-
-@pytest.mark.parametrize(
     ("target", "source", "message"),
     [
         ("a.txt", "", "expected a .py, .ipynb or .m file"),
-        ("a.py:f()", "", "Class.method after the colon"),
         ("a.py:f", "def g(): ...", "has no function or class f; it defines g"),
         ("a.py:A.f", "class A:\n    def g(self): ...", "A has no method f; it defines g"),
         ("a.py", "\ndef f(:", "a.py, line 2: SyntaxError"),
         ("a.py", "\0", "SyntaxError"),
         ("a.py:f", "\nf = exec('raise SystemExit')", "line 2, which the checked code depends on"),
-        ("a.py", PLANAR.replace("import numpy", "import nonumpy"), "No module named 'nonumpy'"),
+        ("a.py", PLANAR.replace("import numpy", "import nonumpy"), "No module named 'nonumpy'; install it"),
         ("a.ipynb", "def f(): ...", "not a Jupyter notebook"),
         ("a.ipynb", '{"cells": [1]}', "not a Jupyter notebook"),
         ("a.ipynb", make_notebook(PLANAR, "def backward_propagation(:"), "cell 3, line 1: SyntaxError"),
     ],
 )
-def test_bad_input_gets_one_line(capsys, target, source, message):
-    write_files({target.partition(":")[0]: source})
-    assert main(["check", target]) == 2
-    error = capsys.readouterr().err
-    assert message in error and error.count("\n") == 1
+def test_bad_input_names_the_cause(target, source, message):
+    filename, _, name = target.partition(":")
+    write_files({filename: source})
+    with pytest.raises(ValueError, match=message):
+        check_file(Path(filename), name, Options())

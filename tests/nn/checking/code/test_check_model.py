@@ -4,12 +4,9 @@ import argparse
 import array
 import copy
 import itertools
-import os
 import queue
 import random
-import shutil
 from collections import Counter, OrderedDict, UserDict, deque, namedtuple
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -437,22 +434,87 @@ def test_object_that_holds_a_lock_is_not_rolled_back():
     assert messages.qsize() > 1
 
 
-def test_files_are_restored(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    expected = {Path(name): name for name in ("overwritten", "replaced", "removed", "checkpoints/best")}
-    os.mkdir("checkpoints")
-    for path, text in expected.items():
-        path.write_text(text)
+def test_first_nonfinite_statement_at_the_given_parameters_is_named():
+    net = Classifier()
+    net.b2[0] = 900
+    report = check_gradient_of(net)
+    assert not report.ok and report.verdict == "loss() is NOT FINITE at the given parameters."
+    assert report.statement == "scores = np.exp(self.hidden @ self.W2 + self.b2)" and report.path == __file__
+    net.b2[0] = np.nan
+    assert "b2 is NOT FINITE" in str(check_gradient_of(net))
+    net.b2[0], net.X[0, 0] = 0, np.nan
+    assert "reads self.X, which is not finite" in str(check_gradient_of(net))
 
-    def change_files():
-        for name in "overwritten", "created", "temporary":
-            Path(name).write_text("random weights")
-        os.replace("temporary", "replaced")
-        Path("removed").unlink(missing_ok=True)
-        shutil.rmtree("checkpoints", ignore_errors=True)
 
-    check_with_side_effect(change_files)
-    assert {path: path.read_text() for path in Path().rglob("*") if path.is_file()} == expected
+def test_gradient_that_is_nonfinite_only_at_the_given_parameters():
+    def compute_gradient():
+        limit = np.inf
+        direction = w / np.linalg.norm(w)
+        return np.minimum(direction, limit)
+
+    w = np.zeros(3)
+    report = nn.check_model(w, lambda: np.linalg.norm(w), compute_gradient)
+    assert not report.ok and report.statement == "direction = w / np.linalg.norm(w)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["autograd", "backward", "optimizer", "rebinding"])
+def test_torch_module_is_checked_and_restored(form):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.BatchNorm1d(4), torch.nn.Dropout(0.3)
+    module, X = torch.nn.Sequential(*layers), torch.randn(6, 3)
+    optimizer = torch.optim.SGD(module.parameters(), 0.1, momentum=0.9)
+
+    def compute_loss():
+        return (module(X) - X[:, :1]).square().mean()
+
+    def take_step():
+        optimizer.zero_grad()
+        compute_loss().backward()
+        optimizer.step()
+
+    def rebind_data():
+        compute_loss().backward()
+        for parameter in module.parameters():
+            parameter.data = parameter.data - 0.1 * parameter.grad
+
+    def copy_state():
+        gradients = [parameter.grad for parameter in module.parameters()]
+        return copy.deepcopy(
+            [module.state_dict(), optimizer.state_dict()["state"], gradients, torch.get_rng_state()]
+        )
+
+    take_step()
+    expected = copy_state()
+    keywords = {
+        "backward": {"gradient": lambda: compute_loss().backward()},
+        "optimizer": {"step": take_step},
+        "rebinding": {"step": rebind_data},
+    }
+    report = nn.check_model(module, compute_loss, **keywords.get(form, {}))
+    assert report.verdicts == dict.fromkeys(["0.weight", "0.bias", "2.weight", "2.bias"], "right")
+    torch.testing.assert_close(copy_state(), expected, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_wrong_line_of_a_custom_autograd_function_is_found():
+    torch = pytest.importorskip("torch")
+
+    class Cube(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x**3
+
+        @staticmethod
+        def backward(context, upstream):
+            (x,) = context.saved_tensors
+            return upstream * 2 * x**2
+
+    layer, X = torch.nn.Linear(3, 2), torch.linspace(-1, 2, 12).reshape(4, 3)
+    report = nn.check_model(layer, lambda: Cube.apply(layer(X)).sum(), timeout=60)
+    assert report.wrong == ["weight", "bias"] and report.statement == "return upstream * 2 * x**2"
 
 
 def test_verdict_on_a_single_array_or_a_named_tuple():
