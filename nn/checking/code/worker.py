@@ -106,7 +106,8 @@ def _run_worker(
                 "right" if report.ok else "wrong", report.line_number, report.fix, str(report)
             )
         except (ValueError, OSError) as error:
-            result = FileResult("unknown", None, None, str(error))
+            line_number, fix = getattr(error, "line_number", None), getattr(error, "fix", None)
+            result = FileResult("unknown", line_number, fix, str(error))
         except BaseException as error:
             result = FileResult(
                 "unknown", None, None, f"cannot check {path.name}: the check raised {error!r}"

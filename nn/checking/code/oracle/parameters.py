@@ -1,6 +1,5 @@
 """The arrays in a user's `params`, and the entries of a gradient that belong to them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from numbers import Real
@@ -9,14 +8,10 @@ from typing import Any
 import numpy as np
 
 from autodiff.trees import Attribute, TreePath, format_path, get_subtree, walk_tree
+from nn.checking.code.names import GRADIENT_AFFIX, WEIGHT_NAME
 from nn.checking.code.oracle.snapshot import Snapshot, is_user_object, set_child, view_as_array
 
 type Arrays = dict[str, np.ndarray]  # by parameter name
-
-_GRADIENT_AFFIX = re.compile(
-    r"^(?:d[jlec]_?d_?|dloss_?d_?|grad(?:ient)?s?_?|nabla_?|delta_?|d_?|g_?|∂|∇|Δ)|_?grad(?:ient)?s?$", re.I
-)
-_WEIGHT_NAME = re.compile(r"weight|bias|theta|^syn|^(?:[WUV]|[wb](?:[\d_]|[a-z]{0,2}$))", re.A)
 
 
 def convert_to_floats(value: Any) -> np.ndarray | None:
@@ -73,7 +68,7 @@ class ParameterArray:
     def has_weight_name(self) -> bool:
         """Whether the name is one that people give to weights or biases, or only an index."""
         names = [key for key in map(_get_key_name, self.path) if isinstance(key, str)]
-        return not names or bool(_WEIGHT_NAME.search(names[-1]) or "theta" in names[-1].lower())
+        return not names or bool(WEIGHT_NAME.search(names[-1]))
 
     def write_values(self, values: np.ndarray, snapshot: Snapshot) -> None:
         """Assign in place where possible. An integer or read-only array is replaced by a float array."""
@@ -145,7 +140,7 @@ def list_spellings(key: Any) -> tuple[Any, ...]:
     """The parameter keys that a gradient's `key` may stand for, the likeliest first."""
     if not isinstance(name := _get_key_name(key), str):
         return (name,)
-    return tuple(dict.fromkeys([_GRADIENT_AFFIX.sub("", name, count=1), name.removeprefix("d"), name]))
+    return tuple(dict.fromkeys([GRADIENT_AFFIX.sub("", name, count=1), name.removeprefix("d"), name]))
 
 
 def pair_by_name(arrays: Sequence[ParameterArray], gradient: Any) -> Arrays:

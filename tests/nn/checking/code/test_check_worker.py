@@ -65,7 +65,7 @@ def test_exit_status_and_a_line_for_each_file(capsys, names, status):
 @pytest.mark.parametrize(
     ("statement", "time_limit", "reason"),
     [
-        ("while True: pass", "5", "still running after 5 seconds"),
+        ("[0 for _ in iter(int, 1) if False]", "5", "still running after 5 seconds"),
         ("sum(range(10**15))", "5", "still running after 5 seconds"),
         ("__import__('os')._exit(0)", "60", "exit status 0"),
         ("__import__('os').abort()", "60", "crashed Python"),
