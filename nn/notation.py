@@ -136,6 +136,7 @@ NOTATIONS = {
         bias_symbols={"theta": "b", "Delta": "Δb", "D": "db"},
         keywords=_PASS_KEYWORDS
         | {"Z": Keyword("z", 1), "A": Keyword("a", 1), "dZ": Keyword("delta", 1)}
+        | {"dA": Keyword("a_gradient", 1)}
         | _make_matrix_keywords("theta", "W", "b")
         | _make_matrix_keywords("D", "dW", "db"),
         input_layer=0,

@@ -20,7 +20,7 @@ from nn.notation import Notation
 
 
 class Mistake(NamedTuple):
-    """A known mistake. Its formulas are translated into the reader's notation."""
+    """A known mistake. `summary` is a clause, and the formulas are translated into the reader's notation."""
 
     summary: str
     wrong: Formula
@@ -35,7 +35,8 @@ _output_z, _output_a, _output_delta = (Quantity(name, "L") for name in ("z", "a"
 _path = Quantity("theta", "l", j="i", i="j") * Quantity("delta", "l+1", j="i")
 _unit_delta, _unit_derivative = Quantity("delta", "l", j="j"), make_g_prime(Quantity("z", "l", j="j"))
 _weighted_sum = Quantity("theta", "l", "weights") @ _a
-_squares = make_sum(_THETA**2, Text(""))
+_squares, _errors = make_sum(_THETA**2, Text("")), make_sum((_output_a - _y) ** 2, Text(""))
+_weight_squares = make_sum(Quantity("theta", part="weights") ** 2, Text(""))
 
 _HIDDEN_RULE = equate(_delta, _theta.T @ _next_delta * make_g_prime(_z))
 _OUTPUT_RULE = equate(_output_delta, _output_a - _y)
@@ -51,15 +52,17 @@ MISTAKES = {
         _HIDDEN_RULE,
     ),
     "missing_slope": Mistake(
-        "the activation's slope is left out", equate(_delta, _theta.T @ _next_delta), _HIDDEN_RULE
+        "the activation's derivative is missing", equate(_delta, _theta.T @ _next_delta), _HIDDEN_RULE
     ),
     "slope_of_activation": Mistake(
-        "the slope is taken at the unit's output, which has been through the activation already",
+        "the derivative is taken at the unit's output, which has been through the activation already",
         equate(_delta, _theta.T @ _next_delta * make_g_prime(_a)),
         _HIDDEN_RULE,
     ),
     "extra_output_slope": Mistake(
-        "the output's δ has a slope that does not belong there", _OUTPUT_RULE_WITH_DERIVATIVE, _OUTPUT_RULE
+        "the output's δ is multiplied by a derivative that does not belong there",
+        _OUTPUT_RULE_WITH_DERIVATIVE,
+        _OUTPUT_RULE,
     ),
     "wrong_bias_entry": Mistake(
         "the last entry is dropped, but the bias unit's is the first",
@@ -96,12 +99,12 @@ MISTAKES = {
 
 HOMEWORK_MISTAKES = {
     "updated_weights": Mistake(
-        "a hidden δ is computed from weights that were already updated; update them after the whole pass",
+        "a hidden δ is computed from weights that were already updated",
         equate(_delta, Call("new", (_theta,)).T @ _next_delta * make_g_prime(_z)),
         _HIDDEN_RULE,
     ),
     "single_path": Mistake(
-        "a hidden unit feeds every unit of the next layer, but only one of those paths is counted",
+        "only one of a hidden unit's paths to the next layer is counted",
         equate(_unit_delta, _path * _unit_derivative),
         equate(_unit_delta, make_sum(_path, Symbol("i")) * _unit_derivative),
     ),
@@ -110,16 +113,22 @@ HOMEWORK_MISTAKES = {
         equate(Quantity("z", "l+1"), _weighted_sum),
         equate(Quantity("z", "l+1"), _weighted_sum + Quantity("theta", "l", "biases")),
     ),
+    "extra_mean": Mistake(
+        "δ is divided by the number of examples, which belongs in the gradient only",
+        equate(_output_delta, (_output_a - _y) / M),
+        _OUTPUT_RULE,
+    ),
+    "base_10_log": Mistake("the logarithm is taken to base 10 instead of e", Text("log₁₀"), Text("ln")),
+    "missing_half": Mistake(
+        "the ½ is left out of the squared error", equate(LOSS, _errors), equate(LOSS, _errors / 2)
+    ),
 }
 
 # The wrong and the right formula of the variants that differ from their mistake's.
 _VARIANT_FORMULAS: dict[tuple[str, str | int], tuple[Formula, Formula]] = {
     ("flipped_sign", "J"): (equate(COST, -(1 / M) * make_sum(LOSS) + LAM / (2 * M) * _squares), _COST_RULE),
     ("missing_mean", "J"): (equate(COST, make_sum(LOSS) + LAM / (2 * M) * _squares), _COST_RULE),
-    ("regularised_bias", "J"): (
-        make_sum(Quantity("theta", part="weights") ** 2, Text("")) + make_sum(_BIASES**2, Text("")),
-        make_sum(Quantity("theta", part="weights") ** 2, Text("")),
-    ),
+    ("regularised_bias", "J"): (_weight_squares + make_sum(_BIASES**2, Text("")), _weight_squares),
     ("missing_regularisation", "J"): (equate(COST, 1 / M * make_sum(LOSS)), _COST_RULE),
     ("lambda_not_over_m", "J"): (equate(COST, 1 / M * make_sum(LOSS) + LAM / 2 * _squares), _COST_RULE),
     ("flipped_sign", "whole"): (equate(_D, -(_DELTA / M + LAM / M * _THETA)), _GRADIENT_RULE),

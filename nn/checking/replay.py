@@ -1,5 +1,6 @@
 """The reference backpropagation with known mistakes in it. A checker names only what this reproduces."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -41,6 +42,9 @@ HOMEWORK_VARIANTS = _list_variants(
     single_path=["first", "last", "same index", "second"],
     missing_bias=["", "hidden", "output"],
     transposed_gradient=["", "and applied"],
+    extra_mean=[""],
+    base_10_log=["J"],
+    missing_half=["J"],
 )
 
 
@@ -56,24 +60,14 @@ class MistakeReplay(ReferenceBackprop):
 
     def __init__(self, p: Pass, variants: Sequence[MistakeVariant], lr: float | None = None) -> None:
         super().__init__(p, lr)
-        self._variants, self._quantity = variants, ""
+        self._variants = variants
 
     def compute_cost(self) -> float:
         return float(self["J", 0][0])
 
-    def compute_quantity(self, quantity: str, l: int) -> Any:
-        outer_quantity, self._quantity = self._quantity, quantity
-        try:
-            result = super().compute_quantity(quantity, l)
-        finally:
-            self._quantity = outer_quantity
-        if quantity == "delta" and result.shape != (self.p.m, self.p.sizes[l - 1]):
-            raise ValueError(f"delta[{l}] has shape {result.shape}")
-        return result
-
     def _get_scope(self, id: str) -> str | int | None:
         """How the mistake is made in the quantity being computed, or None if it is not."""
-        is_in_cost = self._quantity in ("losses", "penalty", "J")
+        is_in_cost = self.current_quantity in ("losses", "penalty", "J")
         return next((v.scope for v in self._variants if v.id == id and (v.scope == "J") == is_in_cost), None)
 
     def _has_mistake(self, id: str, l: int = 0) -> bool:
@@ -91,17 +85,25 @@ class MistakeReplay(ReferenceBackprop):
         return conditions.get(scope, True)
 
     def compute_z(self, l: int) -> Any:
-        return super().compute_z(l) - self._has_mistake("missing_bias", l) * self.theta[l - 1][:, 0]
+        return super().compute_z(l) - (self.theta[l - 1][:, 0] if self._has_mistake("missing_bias", l) else 0)
 
     def compute_losses(self, l: int) -> Any:
-        return super().compute_losses(l) * (-1 if self._has_mistake("flipped_sign") else 1)
+        factors = {
+            "flipped_sign": -1,
+            "base_10_log": 1 / math.log(10) if self.p.loss == "cross_entropy" else 1,
+            "missing_half": 2 if self.p.loss == "squared_error" else 1,
+        }
+        return super().compute_losses(l) * math.prod(factors[id] for id in factors if self._has_mistake(id))
 
     def compute_delta(self, l: int) -> Any:
         delta = super().compute_delta(l)
+        if delta.shape != (self.p.m, self.p.sizes[l - 1]):
+            raise ValueError(f"delta[{l}] has shape {delta.shape}")
         if l < self.L:
             return delta
         if self._has_mistake("extra_output_slope") and not self._has_output_derivative():
-            delta = delta * self._differentiate_as_learner(l, self["z", l])
+            delta = delta * self._compute_extra_derivative(l)
+        delta = delta / self.p.m if self._has_mistake("extra_mean") else delta
         return -delta if self._get_scope("flipped_sign") == "" else delta
 
     def compute_Delta(self, l: int) -> Any:
@@ -122,12 +124,12 @@ class MistakeReplay(ReferenceBackprop):
             return self.theta[l] - self.lr * self._transpose_square(self["D", l])
         return super().compute_theta(l)
 
-    def propagate_delta(self, l: int) -> Any:
+    def compute_a_gradient(self, l: int) -> Any:
+        if l == self.L:
+            return super().compute_a_gradient(l)
         theta = self["theta", l] if self._has_mistake("updated_weights") else self.theta[l]
-        delta, columns = (
-            self["delta", l + 1],
-            slice(-1) if self._has_mistake("wrong_bias_entry") else slice(1, None),
-        )
+        delta = self["delta", l + 1]
+        columns = slice(-1) if self._has_mistake("wrong_bias_entry") else slice(1, None)
         if self._has_mistake("transposed_theta", l):
             if self._is_square_with_biases(theta):
                 return (delta @ theta.T)[:, columns]
@@ -149,22 +151,19 @@ class MistakeReplay(ReferenceBackprop):
             derivative = differentiate_activation(self.g[l], argument)
         if l < self.L and (scope := self._get_scope("wrong_bias_entry")):
             # The entry was dropped after the multiplication, so the derivatives are shifted by one too.
-            at_bias = differentiate_activation(self.g[l], np.ones((self.p.m, 1))) * (
-                scope == "after g′([1; z])"
-            )
-            return np.column_stack([at_bias, derivative[:, :-1]])
+            at_bias = differentiate_activation(self.g[l], np.ones(1))[0] if scope == "after g′([1; z])" else 0
+            return np.insert(derivative[:, :-1], 0, at_bias, axis=1)
         return derivative
 
     def _has_output_derivative(self) -> bool:
         return self.p.loss != "cross_entropy" and self.g[self.L] not in ("linear", "softmax")
 
-    def _differentiate_as_learner(self, l: int, z: Array) -> Any:
+    def _compute_extra_derivative(self, l: int) -> Any:
         """The g′ that is wrongly applied to an output: a(1 − a) for softmax, a hidden layer's for linear."""
         if self.g[l] == "softmax":
             return self["a", l] * (1 - self["a", l])
-        return differentiate_activation(
-            self.g[l] if self.g[l] != "linear" else self.g[2] if l > 2 else "sigmoid", z
-        )
+        g = self.g[l] if self.g[l] != "linear" else self.g[2] if l > 2 else "sigmoid"
+        return differentiate_activation(g, self["z", l])
 
     def compute_mean(self, total: Any) -> Any:
         return total if self._has_mistake("missing_mean") else super().compute_mean(total)

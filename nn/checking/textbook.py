@@ -67,17 +67,19 @@ def _evaluate_with_gradient(f: Callable[..., Any], x: Any) -> list[float]:
     return [getattr(number, "data", number) for number in (value, *gradient.tolist())]
 
 
-def list_keys(layer_count: int, has_update: bool) -> list[Key]:
-    """Every quantity of a pass, in the order of the computation."""
+def list_keys(layer_count: int, has_update: bool, has_a_gradients: bool = False) -> list[Key]:
+    """Every quantity of a pass, in the order of the computation. "a_gradient" is ∂loss/∂a."""
     matrices = range(layer_count - 1, 0, -1)
-    return [
+    keys = [
         ("a", 1),
         *((quantity, l) for l in range(2, layer_count + 1) for quantity in ("z", "a")),
         *((quantity, 0) for quantity in ("losses", "penalty", "J")),
-        *(("delta", l + 1) for l in matrices),
+        *((quantity, l + 1) for l in matrices for quantity in ("a_gradient", "delta")),
+        ("a_gradient", 1),
         *((quantity, l) for l in matrices for quantity in ("Delta", "D")),
         *(("theta", l) for l in matrices if has_update),
     ]
+    return [key for key in keys if has_a_gradients or key[0] != "a_gradient"]
 
 
 class ReferenceBackprop:
@@ -90,10 +92,15 @@ class ReferenceBackprop:
         self.X: Any = p.X
         self.Y: Any = p.Y
         self.results: dict[Key, Any] = {}
+        self.current_quantity = ""  # the innermost one that is being computed
 
     def __getitem__(self, key: Key) -> Any:
         if key not in self.results:
-            self.results[key] = self.compute_quantity(*key)
+            outer_quantity, self.current_quantity = self.current_quantity, key[0]
+            try:
+                self.results[key] = self.compute_quantity(*key)
+            finally:
+                self.current_quantity = outer_quantity
         return self.results[key]
 
     def compute_quantity(self, quantity: str, l: int) -> Any:
@@ -101,7 +108,7 @@ class ReferenceBackprop:
 
     def compute_in_order(self, keys: Collection[Key]) -> dict[Key, Any]:
         """These quantities, computed in the order of the pass, so that a deep network needs no deep stack."""
-        order = list_keys(self.L, has_update=True)
+        order = list_keys(self.L, has_update=True, has_a_gradients=True)
         for key in order[: max(map(order.index, keys), default=0)]:
             if key[0] in ("a", "delta") or key in keys:
                 self[key]
@@ -122,7 +129,7 @@ class ReferenceBackprop:
     def compute_losses(self, _: int) -> Any:
         z, a, Y = self["z", self.L], self["a", self.L], self.Y
         if callable(self.p.loss):
-            return evaluate_user_loss(self.p.loss, a, Y)[:, 0]
+            return self.evaluate_user_loss()[:, 0]
         if self.p.loss == "squared_error":
             return ((a - Y) ** 2).sum(axis=1) / 2
         if self.g[self.L] == "softmax":  # from z, since an a can round to 0
@@ -138,12 +145,27 @@ class ReferenceBackprop:
         total = self.multiply_matrices(self["losses", 0][None], np.ones((self.p.m, 1)))[0]
         return self.round_step(self.compute_mean(total)) + self["penalty", 0]
 
+    def compute_a_gradient(self, l: int) -> Any:
+        if l < self.L:  # Θᵀδ without column 0. No transpose shows, because each δ is a row here.
+            return self.multiply_matrices(self["delta", l + 1], self.theta[l][:, 1:])
+        a, Y, rounded = self["a", l], self.Y, self.round_step
+        if callable(self.p.loss):
+            return self.evaluate_user_loss()[:, 1:]
+        if self.p.loss == "squared_error":
+            return a - Y
+        if self.g[l] == "softmax":
+            return 0 - Y / a
+        return rounded((1 - Y) / rounded(1 - a)) - rounded(Y / a)
+
     def compute_delta(self, l: int) -> Any:
-        if l < self.L:
-            return self.multiply_by_derivative(l, self.propagate_delta(l))
-        if self.p.loss == "cross_entropy":  # g′ cancels
-            return self.differentiate_loss()
-        return self.multiply_by_derivative(l, self.differentiate_loss())
+        if l == self.L and self.p.loss == "cross_entropy":  # g′ cancels
+            return self.round_step(self["a", l] - self.Y)
+        a_gradient = self["a_gradient", l]
+        if self.g[l] == "softmax":
+            a = self["a", l]
+            weighted_mean = self.multiply_matrices(a * a_gradient, np.ones((self.p.sizes[l - 1], 1)))
+            return a * self.round_step(a_gradient - weighted_mean)
+        return a_gradient * self.round_step(self.compute_derivative(l))
 
     def compute_Delta(self, l: int) -> Any:
         return self.multiply_matrices(self["delta", l + 1].T, self.prepend_bias(self["a", l]))
@@ -157,23 +179,8 @@ class ReferenceBackprop:
 
     # Their parts.
 
-    def differentiate_loss(self) -> Any:
-        """∂loss/∂a⁽ᴸ⁾, or ∂loss/∂z⁽ᴸ⁾ for cross-entropy."""
-        if callable(self.p.loss):
-            return evaluate_user_loss(self.p.loss, self["a", self.L], self.Y)[:, 1:]
-        return self.round_step(self["a", self.L] - self.Y)
-
-    def propagate_delta(self, l: int) -> Any:
-        """∂loss/∂a⁽ˡ⁾ = (Θ⁽ˡ⁾ without column 0)ᵀ δ⁽ˡ⁺¹⁾. No transpose shows, because each δ is a row here."""
-        return self.multiply_matrices(self["delta", l + 1], self.theta[l][:, 1:])
-
-    def multiply_by_derivative(self, l: int, a_gradient: Any) -> Any:
-        """δ⁽ˡ⁾ from ∂loss/∂a⁽ˡ⁾."""
-        if self.g[l] == "softmax":
-            a = self["a", l]
-            weighted_mean = self.multiply_matrices(a * a_gradient, np.ones((self.p.sizes[l - 1], 1)))
-            return a * self.round_step(a_gradient - weighted_mean)
-        return a_gradient * self.round_step(self.compute_derivative(l))
+    def evaluate_user_loss(self) -> Any:
+        return evaluate_user_loss(self.p.loss, self["a", self.L], self.Y)
 
     def compute_derivative(self, l: int) -> Any:
         """g′(z⁽ˡ⁾)."""

@@ -4,21 +4,19 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from nn._internal import parameter_layout
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
-from nn.checking.textbook import Key, list_keys
-from nn.notation import NOTATIONS, UNIT_QUANTITIES, Keyword, Notation, resolve_notation
+from nn.checking.textbook import Key, ReferenceBackprop, list_keys
+from nn.notation import NOTATIONS, UNIT_QUANTITIES, WEIGHT_QUANTITIES, Keyword, Notation, resolve_notation
 
 _MAX_DIGITS = 12  # further digits of a float are rounding error
-_COMMON_KEYWORDS = {name: Keyword(name) for name in ("J", "penalty", "losses", "grad")}
+_COMMON_KEYWORDS = {name: Keyword(name) for name in ("J", "penalty", "losses")} | {"grad": Keyword("D")}
 
 # A space between digits may only group them in threes, so that "1 1/2" is not read as 11/2.
 _IGNORED_SPACE = re.compile(
@@ -33,13 +31,14 @@ type Position = tuple[Key, tuple[int, ...]]  # a quantity, and an index into its
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One written number. The a of a bias unit has the column −1."""
+    """One cell of a submission, beside the right number. `number` is NaN if the cell is not a number."""
 
     key: Key
     index: tuple[int, ...]
     number: Decimal
     is_text: bool  # so its trailing zeros were kept
-    shape_error: ValueError | None = None  # if its matrix has the transposed shape, which `index` undoes
+    expected: float
+    is_unchanged_weight: bool  # a new weight that equals the old one
 
     @property
     def value(self) -> float:
@@ -47,181 +46,151 @@ class Entry:
 
     @property
     def decimals(self) -> int:
-        return -int(self.number.as_tuple().exponent)
-
-    @property
-    def unit(self) -> float:
-        """The value of the last digit."""
-        return 10.0 ** -min(self.decimals, 300)
+        return 0 if self.number.is_nan() else max(-300, min(-int(self.number.as_tuple().exponent), 300))
 
     @property
     def digits(self) -> int:
-        """The count of significant digits."""
-        return len(self.number.as_tuple().digits)
+        """The count of significant digits, which is 0 for a zero or a NaN."""
+        return len(self.number.as_tuple().digits) if self.value else 0
+
+    @property
+    def is_exact(self) -> bool:
+        return math.isclose(self.value, self.expected, rel_tol=1e-11)
 
 
-def get_expected_numbers(p: Pass, lr: float | None) -> dict[Key, Array]:
-    """The graph's number for everything that a sheet may hold, in the order of the computation."""
+class Submission:
+    """The keywords of `check_numbers`, read in the notation that they belong to.
 
-    def get_array(quantity: str, l: int) -> Any:
-        if quantity == "theta":
-            return p.theta[l] - (lr or 0) * p.D[l]
-        if not l:
-            return np.atleast_1d(getattr(p, quantity))
-        return np.atleast_2d(getattr(p, quantity)[l])
+    entries    the cells that are not gaps, in the order of the computation
+    required   the positions of the required numbers
+    expected   the pass's array for each quantity
+    """
 
-    return {key: get_array(*key) for key in list_keys(len(p.sizes), has_update=lr is not None)}
+    def __init__(
+        self, p: Pass, lr: float | None, numbers: Mapping[str, Any], required: list[str], notation: str | None
+    ) -> None:
+        self.p, self.lr, names = p, lr, [*numbers, *required]
+        key = _select_notation(names, notation)
+        self._keywords = _COMMON_KEYWORDS | dict(NOTATIONS[key].keywords)
+        self._layout, self.notation = (Notation.from_network(k, p.net) for k in (key, notation or key))
+        quantities = {self._keywords[name].quantity: name for name in names}
+        if lr is None and (name := quantities.get("theta")):
+            raise ValueError(f"{name} holds the weights after one update, so it needs that update's lr=")
+        keys = list_keys(len(p.sizes), lr is not None, "a_gradient" in quantities)
+        self.expected = _get_expected_numbers(p, lr, keys)
 
+        entries = (entry for name in numbers for entry in self._parse_keyword(name, numbers[name]))
+        order = {key: k for k, key in enumerate(keys)}
+        self.entries = sorted(entries, key=lambda entry: (order[entry.key], entry.index))
+        layouts = (layouts[0] for name in required for layouts in self._list_layouts(name).values())
+        positions = {x for layout in layouts for x in layout.flat if x and x[0] != ("a", 1)}
+        self.required: list[Position] = sorted(positions, key=lambda x: (order[x[0]], x[1]))
 
-class SubmissionParser:
-    """Reads the keywords of `check_numbers` in the notation that they belong to."""
-
-    def __init__(self, p: Pass, keywords: Collection[str], notation: str | None) -> None:
-        preferred = [] if notation is None else [resolve_notation(notation)]
-        # Bishop's a and z mean the opposite of everyone else's, so that notation is never inferred.
-        candidates = [*preferred, *(key for key in NOTATIONS if key != "bishop")]
-        tables = {key: {**_COMMON_KEYWORDS, **NOTATIONS[key].keywords} for key in candidates}
-        key = next((key for key, table in tables.items() if table.keys() >= set(keywords)), None)
-        if key is None:
-            key = max(tables, key=lambda key: len(tables[key].keys() & keywords))
-            unknown = next(keyword for keyword in keywords if keyword not in tables[key])
+    def _parse_keyword(self, name: str, values: Any) -> Iterator[Entry]:
+        layouts = self._list_layouts(name)
+        if name not in _COMMON_KEYWORDS and not isinstance(values, Mapping):
             raise TypeError(
-                f"check_numbers has no quantity {unknown!r} in the {key!r} notation: use one of "
-                f"{', '.join(tables[key])}, or choose another notation="
-            )
-        self.p, self.keywords = p, tables[key]
-        self._layout = Notation.from_network(key, p.net)
-        self.notation = Notation.from_network(notation or key, p.net)
-
-    def parse_entries(self, numbers: Mapping[str, Any]) -> list[Entry]:
-        """An entry for each cell that is not a gap."""
-        entries = []
-        for name, values in numbers.items():
-            for key, cells, label, shape_error in self._generate_arrays(name, values):
-                for index, cell in np.ndenumerate(cells):
-                    if key[0] in UNIT_QUANTITIES:
-                        index = (index[0], index[1] - 1)  # column 0 of `cells` is the bias unit's
-                    if index[-1] < 0 and key[0] != "a":  # a bias unit has no z or δ to compare with
-                        continue
-                    if (number := parse_number(cell, label)) is not None:
-                        entries.append(Entry(key, index, number, isinstance(cell, str), shape_error))
-        return entries
-
-    def list_positions(self, names: Iterable[str], expected: Mapping[Key, Array]) -> list[Position]:
-        """Every number that these keywords hold, apart from the inputs, in the order of the computation."""
-        keywords = [self.keywords[name] for name in names]
-        positions: list[Position] = []
-        for key, array in expected.items():
-            mask = np.zeros(array.shape, dtype=bool)
-            for quantity, _, part in keywords:
-                if key[0] == ("D" if quantity == "grad" else quantity) and key != ("a", 1):
-                    (mask if part == "all" else self._layout.get_part(mask, part))[...] = True
-            if key[0] in ("Delta", "D", "theta") and not self.p.net.has_bias:
-                mask[:, 0] = False
-            positions += [(key, tuple(index)) for index in np.argwhere(mask).tolist()]
-        return positions
-
-    def _generate_arrays(self, name: str, values: Any) -> Iterator[tuple[Key, Any, str, ValueError | None]]:
-        """One keyword's values as arrays of full size, with None in the gaps."""
-        p, keyword = self.p, self.keywords[name]
-        if name == "grad":
-            vector = _fit_shape(values, name, [p.grad.shape])
-            # Rolling the indices, from 1, leaves 0 where a network has no bias.
-            indices = parameter_layout.roll_matrices(
-                np.arange(1, len(vector) + 1, dtype=np.float64), p.sizes, p.net.has_bias
-            )
-            for l, matrix in enumerate(indices, 1):
-                yield ("D", l), np.array([None, *vector])[matrix.astype(int)], name, None
-            return
-        if name in _COMMON_KEYWORDS:
-            yield (name, 0), _fit_shape(values, name, [(p.m if name == "losses" else 1,)]), name, None
-            return
-        layers = {l - keyword.offset: l for l in getattr(p, keyword.quantity)}
-        if not isinstance(values, Mapping):
-            raise TypeError(
-                f"{name} must be a dictionary by layer, as in {name}={{{min(layers)}: [...]}}, "
+                f"{name} must be a dictionary by layer, as in {name}={{{min(layouts)}: [...]}}, "
                 f"but got {type(values).__name__}"
             )
-        for number, layer_values in values.items():
+        for number, cells in ({0: values} if name in _COMMON_KEYWORDS else values).items():
             number = int(number) if isinstance(number, str) and number.isdecimal() else number  # a JSON key
-            if number not in layers:
-                raise KeyError(
-                    f"there is no {name}[{number!r}], only {', '.join(f'{name}[{k}]' for k in layers)}"
+            if number not in layouts:
+                valid = ", ".join(f"{name}[{k}]" for k in sorted(layouts))
+                raise KeyError(f"there is no {name}[{number!r}], only {valid}")
+            label = name if name in _COMMON_KEYWORDS else f"{name}[{number}]"
+            for position, cell in () if cells is None else _pair_cells(cells, layouts[number], label):
+                if position and (parsed := parse_number(cell)) is not None:
+                    key, index = position
+                    is_unchanged = key[0] == "theta" and float(parsed) == self.p.theta[key[1]][index]
+                    expected = float(self.expected[key][index])
+                    yield Entry(key, index, parsed, isinstance(cell, str), expected, is_unchanged)
+
+    def _list_layouts(self, name: str) -> dict[int, list[Any]]:
+        """By the keyword's layer number, each array of positions that its values may be shaped like.
+
+        None stands for a cell that is not marked: a bias unit's, or a bias of a network that has none.
+        """
+        (quantity, offset, part), layouts = self._keywords[name], {}
+        for key in (key for key in self.expected if key[0] == quantity):
+            shape = self.expected[key].shape
+            positions = np.fromiter(((key, index) for index in np.ndindex(shape)), object).reshape(shape)
+            if quantity in WEIGHT_QUANTITIES:
+                if not self.p.net.has_bias:
+                    positions[:, 0] = None
+                whole = [positions, positions[:, 1:]]
+                layouts[key[1] - offset] = (
+                    whole if part == "all" else [self._layout.get_part(positions, part)]
                 )
-            if layer_values is not None:
-                label, l = f"{name}[{number}]", layers[number]
-                cells, shape_error = self._parse_layer(name, l, layer_values, label)
-                yield (keyword.quantity, l), cells, label, shape_error
-
-    def _parse_layer(self, name: str, l: int, values: Any, label: str) -> tuple[Any, ValueError | None]:
-        quantity, _, part = self.keywords[name]
-        if quantity in UNIT_QUANTITIES:
-            full = np.full((self.p.m, self.p.sizes[l - 1] + 1), None)
-            has_example_columns = self._layout.entry.is_batched and name not in UNIT_QUANTITIES
-            views = [view.T if has_example_columns else view for view in (full[:, 1:], full)]
-        else:
-            full = np.full(self.p.theta[l].shape, None)
-            views = [full[:, 1:], full] if part == "all" else [self._layout.get_part(full, part)]
-        shapes = [view.shape for view in views]
-        try:
-            cells, shape_error = _fit_shape(values, label, shapes), None
-        except ValueError as error:
-            cells, shape_error = np.array(values, dtype=object).T, error
-            if quantity not in ("Delta", "D") or cells.ndim != 2 or cells.shape not in shapes:
-                raise
-        views[shapes.index(cells.shape)][...] = cells
-        return full, shape_error
+            elif key[1]:
+                has_example_columns = self._layout.entry.is_batched and name not in UNIT_QUANTITIES
+                views = positions, np.insert(positions, 0, None, axis=1)
+                layouts[key[1] - offset] = [view.T if has_example_columns else view for view in views]
+            else:
+                layouts[0] = [positions]
+        if name == "grad":
+            unrolled = np.concatenate([layouts[l][0].ravel("F") for l in sorted(layouts)])
+            return {0: [unrolled[unrolled.astype(bool)]]}
+        return layouts
 
 
-def _fit_shape(values: Any, label: str, shapes: list[tuple[int, ...]]) -> Any:
-    """The values as an array of one of the shapes. A vector may be flat, a row or a column."""
-    if np.ma.isMaskedArray(values) or getattr(values, "dtype", None) == np.float32:
-        items = list(np.ma.ravel(values))  # NumPy scalars, since widening a float32 would add digits
-        values = np.fromiter((None if x is np.ma.masked else x for x in items), object).reshape(values.shape)
+def _select_notation(names: Collection[str], notation: str | None) -> str:
+    """The first notation that has all these keywords, starting with the given one."""
+    # Bishop's a and z mean the opposite of everyone else's, so that notation is never inferred.
+    keys = [
+        *([] if notation is None else [resolve_notation(notation)]),
+        *(k for k in NOTATIONS if k != "bishop"),
+    ]
+    tables = {key: [*_COMMON_KEYWORDS, *NOTATIONS[key].keywords] for key in keys}
+    key = max(tables, key=lambda key: sum(name in tables[key] for name in names))
+    if unknown := [name for name in names if name not in tables[key]]:
+        raise TypeError(
+            f"check_numbers has no quantity {unknown[0]!r} in the {key!r} notation: use one of "
+            f"{', '.join(tables[key])}, or choose another notation="
+        )
+    return key
+
+
+def _get_expected_numbers(p: Pass, lr: float | None, keys: Iterable[Key]) -> dict[Key, Array]:
+    """The graph's numbers. A pass does not keep ∂loss/∂a or new weights, which are one step from them."""
+    reference = ReferenceBackprop(p, lr)
+    for quantity, l in list_keys(len(p.sizes), has_update=False):
+        array = getattr(p, quantity)
+        reference.results[quantity, l] = np.atleast_2d(array[l]) if l else np.atleast_1d(array)
+    return {key: reference[key] for key in keys}
+
+
+def _pair_cells(values: Any, layouts: list[Any], label: str) -> Iterator[tuple[Position | None, Any]]:
+    """Each cell with its position in the layout of its shape. A vector may be flat, a row or a column."""
     if isinstance(values, (list, tuple)) and (rows := [row for row in values if np.ndim(row) == 1]):
-        values = [
-            [None] * len(rows[0]) if row is None else list(row) if np.ndim(row) else row for row in values
-        ]
+        values = [[None] * len(rows[0]) if row is None else row for row in values]
     cells = np.array(values, dtype=object)
     if any(isinstance(cell, (list, tuple, np.ndarray)) for cell in cells.flat):
         raise ValueError(f"the rows of {label} differ in length: write None for each gap")
-    if cells.shape in shapes:
-        return cells
-    for shape in shapes:
-        if cells.squeeze().shape == tuple(n for n in shape if n > 1):
-            return cells.reshape(shape)
-    expected = f"{shapes[0]}" + (f", or {shapes[1]} with the bias entry first" if len(shapes) > 1 else "")
+    for layout in sorted(layouts, key=lambda layout: layout.shape != cells.shape):
+        if layout.squeeze().shape == cells.squeeze().shape:
+            return zip(layout.flat, cells.flat)
+    shapes = [layout.shape for layout in layouts]
     hint = "it looks transposed" if cells.shape[::-1] in shapes else "write None for each gap"
-    raise ValueError(f"{label} has shape {cells.shape}, but must have shape {expected}: {hint}")
+    raise ValueError(
+        f"{label} has shape {cells.shape}, but must have {' or '.join(map(str, shapes))}: {hint}"
+    )
 
 
-def parse_number(cell: Any, label: str) -> Decimal | None:
-    """The number in a cell, or None for a gap: None, NaN, pandas' NA, a blank, a dash or "?"."""
-    if cell is None or type(cell).__name__ == "NAType":
+def parse_number(cell: Any) -> Decimal | None:
+    """The number in a cell, or NaN if it is not a finite number. None for a gap.
+
+    The gaps are None, NaN, pandas' NA, a blank, a dash and "?".
+    """
+    text = _IGNORED_SPACE.sub("", str(cell)).translate(_ASCII_SPELLINGS)
+    text = _POWER_OF_TEN.sub("e", _APPROXIMATION_MARK.sub("", text))
+    if text.lower() in ("", "-", "--", "?", "none", "nan", "<na>"):
         return None
     try:
-        if isinstance(cell, str):
-            text = _IGNORED_SPACE.sub("", cell).translate(_ASCII_SPELLINGS)
-            text = _POWER_OF_TEN.sub("e", _APPROXIMATION_MARK.sub("", text))
-            if text in ("", "-", "?"):
-                return None
-            number = Decimal(f"{float(Fraction(text)):.{_MAX_DIGITS}g}") if "/" in text else Decimal(text)
-        elif isinstance(cell, Decimal):
-            number = cell
-        elif isinstance(cell, Real):
-            number = Decimal(f"{float(str(cell) if isinstance(cell, np.float32) else cell):.{_MAX_DIGITS}g}")
-        else:
-            raise ValueError
-        if number.is_nan():
-            return None
+        is_decimal = isinstance(cell, (str, Decimal)) and "/" not in text
+        number = Decimal(text if is_decimal else f"{float(Fraction(text)):.{_MAX_DIGITS}g}")
         if math.isfinite(number):
-            return (
-                Decimal(f"{number:.{_MAX_DIGITS}g}")
-                if len(number.as_tuple().digits) > _MAX_DIGITS
-                else number
-            )
+            return Context(prec=_MAX_DIGITS).create_decimal(number)
     except ValueError, ArithmeticError:
         pass
-    raise ValueError(
-        f"{label} has {cell!r}, which is not a number: write it as 0.25 or '0.250', or None for a gap"
-    )
+    return Decimal("NaN")
