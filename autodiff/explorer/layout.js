@@ -1,7 +1,7 @@
 // Sizes the picture pane and the text pane so that both are in the viewport, and scrolls to the highlights.
 
 const MIN_SCALE = 0.7; // below this scale the numbers are illegible, so the picture scrolls instead
-const MAX_SCALE = 1.3;
+const MAX_SCALE = 1.5;
 const TEXT_PANE = { minWidth: 440, maxWidth: 600, minHeight: 320 };
 const PANE_GAP = 18;
 const MIN_PICTURE_WIDTH = 330;

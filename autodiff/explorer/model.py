@@ -4,18 +4,56 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from autodiff.drawing.style import NEUTRAL, Scale
 
 PLACEHOLDER_START, PLACEHOLDER_END = "\ue000", "\ue001"  # private-use characters around a name's index
 
-type ElementStyle = tuple[str, float]  # a colour, and a magnitude from 0 to 1
+type ElementStyle = tuple[str, float]  # a color, and a magnitude from 0 to 1
 NEUTRAL_STYLE: ElementStyle = (NEUTRAL, 0.0)
 
 
 def compute_style(x: float, scale: Scale) -> ElementStyle:
-    """The style of the node or edge that shows x: colour by sign, and magnitude relative to `scale`."""
+    """The style of the node or edge that shows x: color by sign, and magnitude relative to `scale`."""
     return scale.get_colour(x), round(scale.normalize(x), 3)
+
+
+@dataclass
+class Question:
+    """A number that the learner is asked for."""
+
+    kind: str  # the row of the summary that it counts in
+    name: str
+    operands: str  # the numbers that it is computed from
+    answer: float
+    tolerance: float  # for rounded operands; the page adds one for the last digit that is typed
+    mistakes: list[tuple[str, float]]  # the plain-text summary of each known mistake, and its result
+    hints: list[str]  # the last has the answer
+
+
+@dataclass
+class WhatIfVariable:
+    """An input of the program of `WhatIf`."""
+
+    kind: str  # "weight", "input", or "sum" for a number that is added to a z
+    element_id: str
+    row: int | None  # the example that it belongs to
+    initial_value: float
+    name: str  # a placeholder
+    slope_name: str
+    edge_ids: list[str]  # the edges that are labeled while it is selected
+
+
+@dataclass
+class WhatIf:
+    """A program with the outputs "J", "value:k" and "slope:k" for variable k, and "row:element id"."""
+
+    program: dict[str, Any]
+    variables: list[WhatIfVariable]
+    symbols: dict[str, str]  # placeholders
+    expected_cost: float  # at the initial values, by the eager engine
+    digits: int
 
 
 @dataclass(eq=False)
@@ -31,6 +69,7 @@ class Panel:
     texts, styles     {element id: its content or style}, from this step on
     temporary_texts, temporary_styles   the same, only while this panel is displayed
     sequence_index    for a step that all sequences share: the sequence that the page selects at it
+    question, asked_id   in practice: what the step asks for, and the element of the picture that shows it
     """
 
     title: str
@@ -45,6 +84,8 @@ class Panel:
     temporary_texts: dict[str, str] = field(default_factory=dict)
     temporary_styles: dict[str, ElementStyle] = field(default_factory=dict)
     sequence_index: int | None = None
+    question: Question | None = None
+    asked_id: str = ""
 
 
 @dataclass
@@ -64,8 +105,10 @@ class PageModel:
     sequence_title    the plain-text title of the buttons that select a sequence
     is_timeline       whether the steps are points in time: they can be played, and details stay open
                       below the first block of each step
+    is_practice       whether the steps between the first and the last are questions
+    lesson            the plain-text title that the variants of one practice problem share
     title_suffix      follows the title in the heading, and can hold placeholders
-    notation_labels   the plain-text label of each notation; `initial_notation` is an index into them
+    notation_labels   {key: plain-text label} of each notation; `initial_notation` is an index into them
     expand_name       maps a placeholder's index to its "mathml", "svg" and "text" in each notation
     """
 
@@ -75,8 +118,11 @@ class PageModel:
     notes: list[str]
     sequence_title: str = ""
     is_timeline: bool = False
+    is_practice: bool = False
+    lesson: str = ""
+    what_if: WhatIf | None = None
     title_suffix: str = ""
-    notation_labels: list[str] = field(default_factory=list)
+    notation_labels: dict[str, str] = field(default_factory=dict)
     initial_notation: int = 0
     expand_name: Callable[[int], list[dict[str, str]]] = lambda index: []
 
@@ -104,7 +150,7 @@ class PageModel:
         ]
         fields = vars(self) | {"sequences": sequences, "panels": panels, "blocks": list(block_indices)}
         del fields["expand_name"]
-        text = json.dumps(fields, ensure_ascii=False)
+        text = json.dumps(fields, ensure_ascii=False, default=vars)
         # Most names of a large network were in abridged terms, so only those that occur are expanded.
         indices = set(map(int, re.findall(f"{PLACEHOLDER_START}([0-9]+){PLACEHOLDER_END}", text)))
         names = {index: self.expand_name(index) for index in sorted(indices)}

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import os
+import zlib
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -11,27 +12,34 @@ from autodiff._internal.files import write_whole
 from autodiff.drawing import style
 from autodiff.explorer.model import PageModel
 
-_COLOUR_NAMES = ("POSITIVE", "NEGATIVE", "INK", "BACKWARD", "MUTED", "NEUTRAL", "PANEL", "PAPER")
+_COLOR_NAMES = ("POSITIVE", "NEGATIVE", "INK", "BACKWARD", "MUTED", "NEUTRAL", "PANEL", "PAPER")
+# These are joined into one module. Only the last runs anything when it is loaded.
 _SCRIPT_NAMES = (
-    "host.js",
-    "hit_testing.js",
-    "picture.js",
-    "layout.js",
-    "player.js",
-)  # joined into one module
+    "host",
+    "hit_testing",
+    "picture",
+    "layout",
+    "numbers",
+    "practice",
+    "program",
+    "what_if",
+    "player",
+)
 
 
 class Explorer:
     """An interactive page that needs no network, server or kernel. A notebook displays it inline."""
 
-    def __init__(self, model: PageModel) -> None:
-        data = model.to_json().encode(errors="replace")
+    def __init__(self, *models: PageModel) -> None:
+        """The page opens with the first of `models`. Practice has one for each problem."""
+        data = f"[{','.join(model.to_json() for model in models)}]".encode(errors="replace")
         self._html = Template(_read_resource("page.html")).substitute(
-            title=model.title,
-            colours="".join(f"--{name.lower()}:{getattr(style, name)};" for name in _COLOUR_NAMES),
+            title=models[0].title,
+            digest=zlib.crc32(data),
+            colors="".join(f"--{name.lower()}:{getattr(style, name)};" for name in _COLOR_NAMES),
             css=_read_resource("page.css"),
             model=base64.b64encode(gzip.compress(data)).decode(),
-            script="\n".join(map(_read_resource, _SCRIPT_NAMES)),
+            script="\n".join(_read_resource(f"{name}.js") for name in _SCRIPT_NAMES),
         )
 
     def html(self) -> str:

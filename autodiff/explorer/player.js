@@ -1,24 +1,30 @@
-// The state and the controls of the page. It displays the PageModel of model.py, and computes none of its numbers.
+// The state and the controls of the page. It displays the PageModel of model.py.
 
-async function loadModel() {
+async function loadModels() {
   const bytes = Uint8Array.from(atob(getElement("model").textContent), (character) => character.charCodeAt(0));
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
 attachToHost();
-const { model, names } = await loadModel();
+const pages = await loadModels();
 const PLAY_INTERVAL_MS = 300;
 const MAX_SPARSE_EDGES = 120;
-const lastStep = model.sequences[0].steps.length - 1;
+let { model, names } = pages[0];
 const state = {
+  page: 0,
   step: 0,
   sequence: 0,
   notation: model.initial_notation,
   selectedId: null, // the node or edge whose detail panel is open
   fitsPicture: model.is_timeline, // a timeline has no highlights to scroll to
   timer: null,
+  isWhatIf: false,
 };
 let svg;
+
+const getLastStep = () => model.sequences[0].steps.length - 1;
+const getPanel = (step) => model.panels[model.sequences[state.sequence].steps[step]];
+const clampStep = (step) => Math.max(0, Math.min(step, model.is_practice ? findUnansweredStep() : getLastStep()));
 
 // Rendering.
 
@@ -32,15 +38,23 @@ function expandPlaceholders(html) {
 }
 
 function setHtml(id, html) {
-  getElement(id).innerHTML = expandPlaceholders(html);
+  const element = getElement(id);
+  element.innerHTML = expandPlaceholders(html);
+  for (const key of ["step", "notation"]) {
+    for (const version of element.querySelectorAll(`[data-${key}]`)) {
+      if (Number(version.dataset[key]) !== state[key]) version.remove();
+    }
+  }
 }
 
 function createPicture() {
   setHtml("picture", model.svg);
+  setHtml("page-title", model.title);
   setHtml("title-suffix", model.title_suffix);
-  setHtml("notes", model.notes.map((note) => `<p>${note}</p>`).join(""));
+  setHtml("notes", model.notes.map((note) => `<div>${note}</div>`).join(""));
   svg = getElement("picture").firstElementChild;
   svg.classList.toggle("dense", svg.querySelectorAll(".edge").length > MAX_SPARSE_EDGES);
+  if (model.is_practice) for (const element of svg.querySelectorAll("[tabindex]")) element.removeAttribute("tabindex");
 }
 
 function renderPicture(steps, detail) {
@@ -62,11 +76,6 @@ function renderPanel(step, detail) {
   // On a timeline, the details are shown below the figures of the step and not in their place.
   const blocks = detail && model.is_timeline ? [step.blocks[0], ...detail.blocks] : panel.blocks;
   setHtml("body", blocks.map((index) => model.blocks[index]).join(""));
-  for (const key of ["step", "notation"]) {
-    for (const element of getElement("body").querySelectorAll(`[data-${key}]`)) {
-      if (Number(element.dataset[key]) !== state[key]) element.remove();
-    }
-  }
   for (const element of getElement("body").querySelectorAll("[data-by-step]")) {
     const value = element.dataset.byStep.split("|")[state.step];
     if (element instanceof SVGPathElement) element.setAttribute("d", value);
@@ -81,14 +90,15 @@ function renderControls(step) {
     getElement(id).querySelectorAll("button").forEach((button, k) => (button.ariaPressed = isPressed(button, k)));
   markPressed("sequences", (_, k) => k === state.sequence);
   markPressed("notations", (_, k) => k === state.notation);
-  markPressed("chapters", (button) => button.textContent === step.chapter);
+  markPressed("chapters", (button) => !state.isWhatIf && button.textContent === step.chapter);
+  getElement("what-if-toggle").ariaPressed = state.isWhatIf;
   // `disabled` would drop the keyboard focus, and in a notebook the arrow keys with it.
   getElement("back").ariaDisabled = state.step === 0;
-  getElement("next").ariaDisabled = state.step === lastStep;
+  getElement("next").ariaDisabled = state.step === clampStep(Infinity);
   getElement("play").textContent = state.timer ? "Pause" : "Play";
   getElement("zoom").textContent = state.fitsPicture ? "Zoom in" : "Show all";
   getElement("slider").value = state.step;
-  getElement("count").textContent = `${state.step + 1} / ${lastStep + 1}`;
+  getElement("count").textContent = `${state.step + 1} / ${getLastStep() + 1}`;
 }
 
 function renderLayout() {
@@ -102,20 +112,39 @@ function renderLayout() {
 function renderPage() {
   const sequence = model.sequences[state.sequence];
   const steps = sequence.steps.slice(0, state.step + 1).map((index) => model.panels[index]);
-  const detail = model.panels[sequence.details[state.selectedId]];
+  const detail = state.isWhatIf ? renderWhatIf() : model.panels[sequence.details[state.selectedId]];
+  document.body.classList.toggle("what-if", state.isWhatIf);
+  getElement("what-if").hidden = !state.isWhatIf;
   renderPicture(steps, detail);
   renderPanel(steps.at(-1), detail);
   renderControls(steps.at(-1));
+  if (model.is_practice) renderPractice();
   renderLayout();
 }
 
 // State changes.
 
 function updateState(changes) {
+  applyChanges(changes);
+  if (model.is_practice) saveProgress();
+  else writeUrlFragment();
+}
+
+function applyChanges(changes) {
   Object.assign(state, changes);
-  if ("notation" in changes) createPicture();
+  ({ model, names } = pages[state.page]);
+  state.step = clampStep(state.step);
+  if (!state.isWhatIf) state.sequence = getPanel(state.step).sequence_index ?? state.sequence;
+  if ("page" in changes) createChapterButtons();
+  if ("page" in changes || "notation" in changes) createPicture();
   renderPage();
-  writeUrlFragment();
+}
+
+// At a step that belongs to one sequence, selecting another goes to the step that belongs to that one.
+function selectSequence(sequence) {
+  const ownStep = model.sequences[sequence].steps.findIndex((k) => model.panels[k].sequence_index === sequence);
+  const isOwned = !state.isWhatIf && getPanel(state.step).sequence_index !== null;
+  updateState({ sequence, step: isOwned ? ownStep : state.step });
 }
 
 // The URL fragment holds the state, so that a reload keeps it and a link can point to a step.
@@ -123,39 +152,45 @@ function writeUrlFragment() {
   if (isFramed) return;
   const fields = new URLSearchParams({ step: state.step + 1 });
   if (model.sequences.length > 1) fields.set("show", model.sequences[state.sequence].label);
-  if (state.notation !== model.initial_notation) fields.set("notation", model.notation_labels[state.notation]);
+  if (state.notation !== model.initial_notation) fields.set("notation", Object.keys(model.notation_labels)[state.notation]);
   if (state.selectedId) fields.set("open", state.selectedId);
   if (state.step > 0 || fields.size > 1 || location.hash) history.replaceState(null, "", `#${fields}`);
 }
 
 function readUrlFragment() {
   const fields = new URLSearchParams(location.hash.slice(1));
-  const notation = model.notation_labels.indexOf(fields.get("notation"));
-  Object.assign(state, {
-    step: clampStep(parseInt(fields.get("step")) - 1 || 0),
+  const isRequested = (name) => name.toLowerCase() === fields.get("notation")?.toLowerCase();
+  const notation = Object.entries(model.notation_labels).findIndex((keyAndLabel) => keyAndLabel.some(isRequested));
+  applyChanges({
+    page: 0,
+    step: parseInt(fields.get("step")) - 1 || 0,
     sequence: Math.max(model.sequences.findIndex(({ label }) => label === fields.get("show")), 0),
-    notation: notation < 0 ? model.initial_notation : notation,
+    notation: model.initial_notation,
     selectedId: fields.get("open"),
+    ...(model.is_practice && loadProgress()),
+    ...(notation >= 0 && { notation }),
   });
-  createPicture();
-  renderPage();
 }
-
-const clampStep = (step) => Math.max(0, Math.min(lastStep, step));
 
 function goToStep(step) {
   clearInterval(state.timer);
-  updateState({ step: clampStep(step), timer: null, selectedId: model.is_timeline ? state.selectedId : null });
+  updateState({ step, timer: null, isWhatIf: false, selectedId: model.is_timeline ? state.selectedId : null });
 }
 
 function togglePlayback() {
   if (state.timer) return goToStep(state.step);
+  const lastStep = getLastStep();
   const advance = () => (state.step + 1 < lastStep ? updateState({ step: state.step + 1 }) : goToStep(lastStep));
   updateState({ timer: setInterval(advance, PLAY_INTERVAL_MS), step: state.step === lastStep ? 0 : state.step });
 }
 
 function toggleDetail(id) {
-  updateState({ selectedId: id === state.selectedId ? null : id });
+  if (state.isWhatIf) selectVariable(id);
+  else updateState({ selectedId: id === state.selectedId ? null : id });
+}
+
+function closeDetail() {
+  updateState({ selectedId: null, isWhatIf: false });
 }
 
 // Controls.
@@ -164,13 +199,15 @@ function appendButton(group, textContent, onclick) {
   return group.appendChild(Object.assign(document.createElement("button"), { textContent, onclick }));
 }
 
-function createSelector(id, title, labels, key) {
+function createSelector(id, title, labels, select) {
   const group = Object.assign(getElement(id), { hidden: labels.length < 2, ariaLabel: title });
   group.appendChild(document.createElement("span")).textContent = title;
-  labels.forEach((label, index) => appendButton(group, label, () => updateState({ [key]: index })));
+  labels.forEach((label, index) => appendButton(group, label, () => select(index)));
 }
 
 function createChapterButtons() {
+  getElement("chapters").replaceChildren();
+  getElement("slider").max = getLastStep();
   const chapters = model.sequences[0].steps.map((index) => model.panels[index].chapter);
   for (const name of new Set(chapters.filter(Boolean))) {
     const button = appendButton(getElement("chapters"), name, () => goToStep(chapters.indexOf(name)));
@@ -185,30 +222,36 @@ function markHovered(id) {
 
 function handleKey(event) {
   if (event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
-  const stepsByKey = { ArrowRight: state.step + 1, ArrowLeft: state.step - 1, Home: 0, End: lastStep };
+  if (event.key !== "Escape" && event.target.closest("#panel :is(input, select)")) return;
+  const stepsByKey = { ArrowRight: state.step + 1, ArrowLeft: state.step - 1, Home: 0, End: Infinity };
   if (event.key in stepsByKey) goToStep(stepsByKey[event.key]);
-  else if (event.key === "Escape") updateState({ selectedId: null });
+  else if (event.key === "Escape") closeDetail();
   else if (["Enter", " "].includes(event.key) && svg.contains(event.target)) toggleDetail(event.target.id);
   else return;
   event.preventDefault();
 }
 
-function createControls() {
-  createSelector("sequences", model.sequence_title, model.sequences.map(({ label }) => label), "sequence");
-  createSelector("notations", "Notation", model.notation_labels, "notation");
-  createChapterButtons();
-  document.body.classList.toggle("timeline", model.is_timeline);
-  Object.assign(getElement("slider"), { max: lastStep, oninput: (event) => goToStep(Number(event.target.value)) });
-  Object.assign(getElement("play"), { hidden: !model.is_timeline, onclick: togglePlayback });
-  getElement("back").onclick = () => goToStep(state.step - 1);
-  getElement("next").onclick = () => goToStep(state.step + 1);
-  getElement("close").onclick = () => updateState({ selectedId: null });
-  getElement("zoom").onclick = () => updateState({ fitsPicture: !state.fitsPicture });
+function createPictureControls() {
   Object.assign(getElement("picture"), {
     onclick: (event) => toggleDetail(findElementId(svg, event, state.selectedId)),
     onpointermove: (event) => markHovered(findElementId(svg, event, state.selectedId)),
     onpointerleave: () => markHovered(null),
   });
+}
+
+function createControls() {
+  createSelector("sequences", model.sequence_title, model.sequences.map(({ label }) => label), selectSequence);
+  createSelector("notations", "Notation", Object.values(model.notation_labels), (notation) => updateState({ notation }));
+  document.body.classList.toggle("timeline", model.is_timeline);
+  getElement("slider").oninput = (event) => goToStep(Number(event.target.value));
+  Object.assign(getElement("play"), { hidden: !model.is_timeline, onclick: togglePlayback });
+  getElement("back").onclick = () => goToStep(state.step - 1);
+  getElement("next").onclick = () => goToStep(state.step + 1);
+  getElement("close").onclick = closeDetail;
+  getElement("zoom").onclick = () => updateState({ fitsPicture: !state.fitsPicture });
+  if (model.what_if) createWhatIfControls();
+  if (model.is_practice) createPracticeControls();
+  else createPictureControls();
   addEventListener("keydown", handleKey);
   addEventListener("resize", renderLayout);
   addEventListener("hashchange", readUrlFragment);
@@ -216,3 +259,4 @@ function createControls() {
 
 createControls();
 readUrlFragment();
+if (model.is_practice && !isFramed) focusPractice(); // in a notebook, that would take the focus from the cell

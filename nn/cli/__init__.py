@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from nn.cli import check, derive, explain
+from nn.cli import check, derive, explain, practice
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 def _build_parser() -> _Parser:
     parser = _Parser(prog="glassgrad", description="See and check every number of backpropagation.")
     parser.add_argument("--version", action="version", version=f"glassgrad {version('glassgrad')}")
-    commands = parser.add_subparsers(required=True, metavar="{explain,derive,check}")
-    for command in explain, derive, check:
+    commands = parser.add_subparsers(required=True, metavar="{explain,practice,derive,check}")
+    for command in explain, practice, derive, check:
         command.add_command(commands)
     return parser

@@ -34,6 +34,7 @@ class ChromiumTab:
         page.on("request", lambda request: request.is_navigation_request() or self.errors.append(request.url))
         self.evaluate, self.navigate, self.reload = page.evaluate, page.goto, page.reload
         self.click, self.press, self.close = page.mouse.click, page.keyboard.press, page.close
+        self.type_text = page.keyboard.type
 
 
 class FirefoxTab:
@@ -75,7 +76,10 @@ class FirefoxTab:
     def press(self, key):
         codes = {"Tab": 4, "Enter": 6, "Escape": 0xC, "End": 0x10, "Home": 0x11}  # WebDriver's, from U+E000
         value = chr(0xE000 + (codes | {"ArrowLeft": 0x12, "ArrowRight": 0x14})[key])
-        actions = [{"type": event, "value": value} for event in ("keyDown", "keyUp")]
+        self.type_text(value)
+
+    def type_text(self, text):
+        actions = [{"type": event, "value": key} for key in text for event in ("keyDown", "keyUp")]
         self._send_to_tab(
             "input.performActions", actions=[{"type": "key", "id": "keyboard", "actions": actions}]
         )
@@ -200,7 +204,7 @@ class PageDriver:
         self.wait_until_loaded()
 
     def wait_until_loaded(self):
-        wait_until(lambda: self.tab.evaluate("() => Boolean(document.getElementById('count')?.textContent)"))
+        wait_until(lambda: self.tab.evaluate("() => Boolean(document.getElementById('title')?.textContent)"))
 
     def map_elements(self, selector, function):
         """The result of a JavaScript function for each element that matches `selector`."""
@@ -253,6 +257,16 @@ class PageDriver:
     def press_keys(self, *keys):
         for key in keys:
             self.tab.press(key)
+
+    def submit_text(self, text):
+        """Type into the focused field, and press Enter."""
+        self.tab.type_text(text)
+        self.tab.press("Enter")
+
+    def fill_field(self, selector, text):
+        """Replace the content of a text field by typing."""
+        self.map_elements(selector, "(field) => (field.focus(), field.select())")
+        self.tab.type_text(text)
 
     def click_point(self, point):
         self.tab.click(round(point["x"]), round(point["y"]))

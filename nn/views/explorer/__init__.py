@@ -1,6 +1,8 @@
 """The pages of a Pass and of a History. The page itself, and that of a Value, are in `autodiff.explorer`.
 
 pass_page      the page of a Pass, from pass_context, example_steps (x to δ) and gradient_steps (Δ onwards)
+what_if        its program, with which the page recomputes a changed pass
+course         practice: a page of problems, each from practice_page and questions
 history_page   the page of a History, with its charts and boundary
 network_svg    the picture of both
 placeholders   all notations in one page
@@ -23,6 +25,7 @@ from nn.history import History
 from nn.notation import resolve_notation
 from nn.views import pixels
 from nn.views.explorer.pass_page import build_pass_model
+lazy from nn.views.explorer.course import build_practice
 lazy from nn.views.explorer.history_page import HistoryPageBuilder
 
 __all__ = ["Explorer", "explore"]
@@ -32,7 +35,7 @@ _MAX_DEFAULT_WEIGHT_NODES = 200_000  # each example that is shown needs a graph 
 
 _DEFAULT_ORDER: Any = sentinel("DEFAULT_ORDER")  # "F", but distinguishable from an explicit order="F"
 _OPTION_SCOPES = {"notation": "the Pass or History of a standard nn.MLP"} | dict.fromkeys(
-    ("order", "examples", "lr"), "the Pass of a standard nn.MLP"
+    ("order", "examples", "lr", "practice"), "the Pass of a standard nn.MLP"
 )
 
 
@@ -44,6 +47,7 @@ def explore(
     order: pixels.Order | None = _DEFAULT_ORDER,
     examples: Iterable[int] | None = None,
     lr: float | None = None,
+    practice: bool = False,
 ) -> Explorer:
     """A page that steps through a pass, a Value's graph or a History's epochs. No `.grad` is changed.
 
@@ -52,6 +56,7 @@ def explore(
     order      how an input image was unrolled: by column ("F", the default) or row ("C"); None shows no image
     examples   the rows of a batch to step through, from 0; by default up to eight, evenly spaced
     lr         a learning rate, with which the steps go on to the weight update
+    practice   ask for each number of a small pass instead of showing it, and offer further problems like it
 
     A notebook displays the page inline, and `.save(path)` writes it as one HTML file.
     """
@@ -61,6 +66,7 @@ def explore(
         "order": order is not _DEFAULT_ORDER,
         "examples": examples is not None,
         "lr": lr is not None,
+        "practice": practice,
     }
     options = [name for name in is_set if is_set[name]]
     if isinstance(subject, Value):
@@ -88,8 +94,14 @@ def explore(
                 f"pass has {subject.m:,}: explore p.example(i), or draw the batch with nn.draw(p)"
             )
         return autodiff.explore(subject.root, digits)
-    rows = _select_examples(subject) if examples is None else _validate_examples(examples, subject.m)
     lr = None if lr is None else validate_nonnegative_float(lr, "lr")
+    if practice:
+        if examples is not None or order is not _DEFAULT_ORDER:
+            raise ValueError(
+                "practice=True asks for every example and shows no image: omit examples= and order="
+            )
+        return build_practice(subject, notation, digits, lr)
+    rows = _select_examples(subject) if examples is None else _validate_examples(examples, subject.m)
     return Explorer(build_pass_model(subject, rows, notation, digits, _validate_order(order, subject), lr))
 
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from html import escape
 
 from autodiff.explorer.model import PageModel, StepSequence
+from autodiff.formatting import format_count
 from nn.backpropagation import Pass
 from nn.views import pixels
 from nn.views.explorer import network_svg
 from nn.views.explorer.example_steps import ExampleSteps
 from nn.views.explorer.gradient_steps import GradientSteps
 from nn.views.explorer.pass_context import PassContext
+from nn.views.explorer.what_if import build_what_if
 
 
 def build_pass_model(
@@ -31,6 +33,12 @@ def build_pass_model(
 
     J, Delta, D = map(context.notation.get_symbol, ("J", "Delta", "D"))
     notes = ["Click any unit or line for its explanation."]
+    what_if = build_what_if(context)
+    notes.append(
+        f"Results are rounded to {format_count(digits, 'significant digit')}; the calculation is not."
+    )
+    if isinstance(what_if, str):
+        notes.append(escape(what_if))
     if omissions := context.diagram.describe_omissions():
         notes.append(escape(" ".join([*omissions, "The others still count in every sum."])))
     if len(rows) < p.m:
@@ -39,13 +47,15 @@ def build_pass_model(
             f"{J}, {Delta} and {D} are those of all {p.m:,}."
         )
     model = PageModel(
-        context.diagram.format_title(digits), _format_svg(context, examples), sequences, notes, "Example"
+        context.diagram.format_title(digits), format_pass_svg(context, examples), sequences, notes, "Example"
     )
+    model.what_if = None if isinstance(what_if, str) else what_if
     model.title_suffix = f": {J} = {context.typesetter.format_number(p.J)}"
     return context.notation.attach_to(model, notation)
 
 
-def _format_svg(context: PassContext, examples: Sequence[ExampleSteps]) -> str:
+def format_pass_svg(context: PassContext, examples: Sequence[ExampleSteps]) -> str:
+    """The picture, with room in its boxes for the numbers of each of `examples`."""
     texts_by_example = [example.format_all_numbers() for example in examples]
 
     def make_row(quantity: str, l: int, j: int) -> network_svg.BoxRow:

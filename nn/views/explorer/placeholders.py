@@ -63,7 +63,7 @@ class PlaceholderNotation(Notation):
         """`model`, with the notations that expand its placeholders."""
         return replace(
             model,
-            notation_labels=[notation.entry.title for notation in self.notations],
+            notation_labels={notation.key: notation.entry.title for notation in self.notations},
             initial_notation=list(NOTATIONS).index(resolve_notation(initial_notation)),
             expand_name=lambda index: list(map(_format_name, self._list_names(self._calls[index]))),
         )

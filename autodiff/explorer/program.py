@@ -1,0 +1,60 @@
+"""A function and its gradient as one list of arithmetic instructions, which program.js evaluates.
+
+The backward pass runs the table's partial derivatives on tracers, so the page needs no derivative of its own.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from autodiff import ops
+from autodiff._internal.errors import TraceError
+from autodiff.compiler.ir import COMPARISONS, Take
+from autodiff.compiler.tracing import Trace, Tracer
+from autodiff.ops import Op
+
+
+class ProgramTrace(Trace):
+    """A trace of a function of `inputs`. `_inlined_ids` has the traced value of each `define_op` node."""
+
+    def __init__(self, input_count: int) -> None:
+        super().__init__(input_count, 0)
+        self.inputs = list(self.make_tracers(range(input_count)))
+        self._inlined_ids: dict[int, int] = {}
+
+    def record_operation(self, op: Op, operands: Sequence[Any]) -> Tracer:
+        if ops.OPS.get(op.name) is op:
+            return super().record_operation(op, operands)
+        (inlined_id,) = self.get_ids([op.value(*operands)])
+        result = super().record_operation(op, operands)
+        self._inlined_ids[result.id] = inlined_id
+        return result
+
+    def record_gradient(self, root: Any) -> list[Any]:
+        """Record the backward pass from `root`. Returns ∂root/∂input for each input."""
+        grads: dict[int, Any] = dict.fromkeys(self.get_ids([root]), 1.0)
+        for node_id, (kind, *operand_ids) in reversed(list(self.graph.nodes.items())):
+            if isinstance(kind, Take):
+                raise TraceError("the page cannot evaluate autodiff.take")
+            if node_id not in grads or kind == "max" or kind in COMPARISONS:
+                continue
+            if kind == "dot":  # a trace interleaves the factors
+                operand_ids = operand_ids[::2] + operand_ids[1::2]
+            op = kind if isinstance(kind, Op) else ops.OPS["sum" if kind == "sum-1" else kind]
+            operands, grad = [Tracer(self, k) for k in operand_ids], grads[node_id]
+            for k, operand_id in enumerate(operand_ids):
+                if operand_id >= 0:  # not a constant
+                    term = op.compute_partial(k, operands, Tracer(self, node_id)) * grad
+                    # A branch that was not chosen adds 0, even if its derivative is infinite.
+                    grads[operand_id] = grads.get(operand_id, 0.0) + ops.where(grad == 0, 0.0, term)
+        return [grads.get(x.id, 0.0) for x in self.inputs]
+
+    def export_program(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The instructions as [id, primitive, *operand ids], and the id of each of the named `outputs`."""
+        output_ids = dict(zip(outputs, self.get_ids(list(outputs.values()))))
+        instructions = [
+            [k, "identity", self._inlined_ids[k]] if k in self._inlined_ids else [k, *node]
+            for k, node in self.graph.nodes.items()
+        ]
+        constants = {k: json.dumps(x) for k, x in self.graph.constants.values.items()}  # JSON has no Infinity
+        return {"constants": constants, "instructions": instructions, "outputs": output_ids}
