@@ -65,8 +65,8 @@ class GraphPageBuilder:
         )
         step.texts["legend"] = (
             format_element("span", "Numbers on arrows: local derivatives")
-            + format_legend_entry("Arrow colour: gradient sent back", self.diagram.flow_scale)
-            + format_legend_entry("Box colour: grad", self.diagram.grad_scale, is_fill=True)
+            + format_legend_entry("Arrow color: gradient sent back", self.diagram.flow_scale)
+            + format_legend_entry("Box color: grad", self.diagram.grad_scale, is_fill=True)
         )
         for leaf in self.leaves:
             step.texts |= self._format_data(leaf)

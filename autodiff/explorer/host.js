@@ -1,4 +1,4 @@
-// Adapts the page to its host: the colour scheme and, in a notebook, the height of its iframe.
+// Adapts the page to its host: the color scheme and, in a notebook, the height of its iframe.
 
 const getElement = (id) => document.getElementById(id);
 const isFramed = window.self !== window.top;
@@ -8,7 +8,7 @@ function attachToHost() {
   const root = document.documentElement;
   const darkQuery = matchMedia("(prefers-color-scheme: dark)");
 
-  // A notebook's theme can differ from the system's, so it is inferred from the text colour around the iframe.
+  // A notebook's theme can differ from the system's, so it is inferred from the text color around the iframe.
   const isDark = () => {
     const rgb = frame && parent.getComputedStyle(frame).color.match(/[\d.]+/g);
     return rgb ? Number(rgb[0]) + Number(rgb[1]) + Number(rgb[2]) > 384 : darkQuery.matches;

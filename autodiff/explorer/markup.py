@@ -64,12 +64,12 @@ def format_legend_entry(title: str, scale: Scale, is_fill: bool = False, is_sign
         return format_element("span", title)
     endpoints = [(-scale.largest, NEGATIVE), (scale.largest, POSITIVE)][0 if is_signed else 1 :]
     samples = (
-        format_swatch("fill" if is_fill else "stroke", colour) + format_number(x, 2)
-        for x, colour in endpoints
+        format_swatch("fill" if is_fill else "stroke", color) + format_number(x, 2)
+        for x, color in endpoints
     )
     return format_element("span", title + "".join(samples))
 
 
-def format_swatch(shape: str, colour: str) -> str:
-    """A legend's sample of a colour, as a "fill", a "stroke" or a "dot"."""
-    return format_element("i", class_=shape, style=f"--colour:{colour}")
+def format_swatch(shape: str, color: str) -> str:
+    """A legend's sample of a color, as a "fill", a "stroke" or a "dot"."""
+    return format_element("i", class_=shape, style=f"--color:{color}")

@@ -16,7 +16,7 @@ NEUTRAL_STYLE: ElementStyle = (NEUTRAL, 0.0)
 
 def compute_style(x: float, scale: Scale) -> ElementStyle:
     """The style of the node or edge that shows x: color by sign, and magnitude relative to `scale`."""
-    return scale.get_colour(x), round(scale.normalize(x), 3)
+    return scale.get_color(x), round(scale.normalize(x), 3)
 
 
 @dataclass

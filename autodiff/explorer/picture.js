@@ -13,8 +13,8 @@ function showTexts(svg, texts, newTexts) {
 
 function showStyles(svg, styles) {
   for (const element of svg.querySelectorAll(".node, .edge")) {
-    const [colour, magnitude] = styles[element.id] ?? ["var(--neutral)", 0];
-    element.style.cssText = `--colour:${colour};--magnitude:${magnitude};--tint:${Math.sqrt(magnitude)}`;
+    const [color, magnitude] = styles[element.id] ?? ["var(--neutral)", 0];
+    element.style.cssText = `--color:${color};--magnitude:${magnitude};--tint:${Math.sqrt(magnitude)}`;
   }
 }
 

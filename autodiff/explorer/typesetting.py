@@ -9,7 +9,7 @@ from autodiff.explorer.markup import format_element
 from autodiff.explorer.model import PLACEHOLDER_END, Panel
 from autodiff.formatting import format_number
 from autodiff.formulas import Block, Formula, Note, Section, make_glossary
-from autodiff.formulas.blocks import Prose
+from autodiff.formulas.blocks import InlineText
 from autodiff.formulas.documents import write_html_block, write_html_inline
 from autodiff.formulas.expressions import has_head
 from autodiff.formulas.mathml import MathMLWriter
@@ -40,7 +40,7 @@ class Typesetter:
 
     def format_inline(self, *parts: str | Formula) -> str:
         """Words and formulas, with no element around them."""
-        return write_html_inline(Prose(*parts), self.digits, _PanelWriter)
+        return write_html_inline(InlineText(*parts), self.digits, _PanelWriter)
 
     def format_paragraph(self, *parts: str | Formula) -> str:
         return format_element("p", self.format_inline(*parts))

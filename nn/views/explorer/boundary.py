@@ -16,7 +16,7 @@ from nn.network import MLP
 from nn.notation import Notation
 from nn.views.diagram.description import MAX_NAME_LENGTH
 from nn.views.explorer import charts
-from nn.views.series import DecisionMap, compute_class_margins, get_class_colour
+from nn.views.series import DecisionMap, compute_class_margins, get_class_color
 
 MAX_DOTS = 500
 
@@ -49,8 +49,8 @@ def format_boundary(nets: Iterable[MLP], X: Array, Y: Array, notation: Notation)
             "cx": float(x_axis.to_coordinates(X[row, 0])),
             "cy": float(y_axis.to_coordinates(X[row, 1])),
         }
-        colour = get_class_colour(int(decision_map.class_indices[row]))
-        content += format_element("circle", class_="dot", r=3, fill=colour, **centre)
+        color = get_class_color(int(decision_map.class_indices[row]))
+        content += format_element("circle", class_="dot", r=3, fill=color, **centre)
     return charts.format_figure(_format_caption(decision_map), content, charts.FULL_WIDTH, _HEIGHT)
 
 
@@ -60,7 +60,7 @@ def _format_caption(decision_map: DecisionMap) -> str:
         threshold = format_number(decision_map.threshold)
         title, names = "The output", [f"target {relation} {threshold}" for relation in "≤>"]
     entries = [
-        format_swatch("dot", get_class_colour(k)) + escape(truncate_text(name, MAX_NAME_LENGTH))
+        format_swatch("dot", get_class_color(k)) + escape(truncate_text(name, MAX_NAME_LENGTH))
         for k, name in enumerate(names)
     ]
     return "".join(format_element("span", entry) for entry in [title, *entries])
@@ -69,23 +69,23 @@ def _format_caption(decision_map: DecisionMap) -> str:
 def _format_predictions(grid: Grid, decision_map: DecisionMap, outputs: Array) -> Iterator[str]:
     if decision_map.output_range is None:
         for k, margins in compute_class_margins(outputs):
-            yield _format_region(grid, margins, 0, get_class_colour(k), 0.25) + _format_zero_contour(
+            yield _format_region(grid, margins, 0, get_class_color(k), 0.25) + _format_zero_contour(
                 grid, margins
             )
         return
     low, high = decision_map.output_range
     heights = (outputs[..., 0] - decision_map.threshold) / ((high - low) / 2 or 1.0)
-    for sign, colour in ((-1, NEGATIVE), (1, POSITIVE)):
-        yield from (_format_region(grid, sign * heights, level, colour, 0.12) for level in _SHADE_LEVELS)
+    for sign, color in ((-1, NEGATIVE), (1, POSITIVE)):
+        yield from (_format_region(grid, sign * heights, level, color, 0.12) for level in _SHADE_LEVELS)
     yield _format_zero_contour(grid, heights)
 
 
-def _format_region(grid: Grid, heights: Array, level: float, colour: str, opacity: float) -> str:
+def _format_region(grid: Grid, heights: Array, level: float, color: str, opacity: float) -> str:
     """The filled region where `heights` exceeds `level`."""
     polygons: Any = contour_generator(*grid, heights, fill_type="OuterOffset").filled(level, np.inf)
     rings = (points[start:end] for points, offsets in zip(*polygons) for start, end in pairwise(offsets))
     return format_element(
-        "path", d=_format_paths(rings), fill=colour, opacity=str(opacity), fill_rule="evenodd"
+        "path", d=_format_paths(rings), fill=color, opacity=str(opacity), fill_rule="evenodd"
     )
 
 

@@ -101,7 +101,7 @@ class PracticePageBuilder:
         matrices = getattr(self.p, quantity)
         scale = self.context.compute_edge_scale(matrices)
         self._styles = {format_weight_id(*weight): NEUTRAL_STYLE for weight in self._diagram.weights}
-        self._styles |= compute_edge_styles(self.context.get_entries(matrices, weights), scale)
+        self._styles |= compute_edge_styles(self._diagram.get_entries(matrices, weights), scale)
         symbol = self.context.notation.get_symbol(quantity)
         self._texts["legend"] = f"Lines show the {noun} {symbol}: blue is positive and orange negative."
 

@@ -13,7 +13,7 @@ from autodiff.formulas import (
     Block,
     Call,
     Equation,
-    Known,
+    NamedValue,
     Number,
     Symbol,
     find_sufficient_digits,
@@ -85,9 +85,9 @@ def make_question(
     return Question(kind, name, operands, answer, tolerance, mistakes, hints)
 
 
-def _list_operands(equation: Equation) -> list[Known]:
+def _list_operands(equation: Equation) -> list[NamedValue]:
     parts = equation.formula.walk() if equation.formula else ()
-    return list(dict.fromkeys(part for part in parts if isinstance(part, Known)))
+    return list(dict.fromkeys(part for part in parts if isinstance(part, NamedValue)))
 
 
 def _format_operands(typesetter: Typesetter, equations: Sequence[Equation]) -> str:
@@ -103,7 +103,7 @@ def _format_operands(typesetter: Typesetter, equations: Sequence[Equation]) -> s
 
 def _estimate_rounding_error(equations: Sequence[Equation]) -> float:
     """How far the last result can move when operands and intermediate results are rounded."""
-    errors: dict[Known, float] = {}  # of each result, from its operands
+    errors: dict[NamedValue, float] = {}  # of each result, from its operands
     for equation in equations:
         result = equation.left
         errors[result] = 0.0
