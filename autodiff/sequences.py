@@ -7,6 +7,7 @@ lazy from typing import Any
 from autodiff import ops
 from autodiff._internal import errors, fast_paths
 from autodiff.value import Value
+lazy from autodiff import trees
 
 _MAX_UNSHIFTED_SCORE = 1024.0  # below this, rounding the logsumexp changes a probability by under 1e-13
 
@@ -58,7 +59,8 @@ def softmax(xs: Iterable[Any]) -> list[Any]:
 def take(items: Any, index: Any) -> Any:
     """`items[index]`, a number or a row, for an index that may come from the data, as in an embedding.
 
-    The index is an integer from 0, of any numeric type. It has no derivative.
+    The index is an integer from 0, of any numeric type. It has no derivative. A computed Value is returned as
+    a new node, whose `grad` is that of this one use; a leaf is returned itself.
 
     >>> take([[1, 2], [3, 4]], 1.0)
     [3, 4]
@@ -68,4 +70,8 @@ def take(items: Any, index: Any) -> Any:
     number = index.data if isinstance(index, Value) else errors.convert_to_float(index, "the index of take")
     if not (number.is_integer() and 0 <= number < len(items)):
         raise IndexError(f"take needs an integer index from 0 to {len(items) - 1}, but got {number:.17g}")
-    return getattr(items, "iloc", items)[int(number)]
+    item = getattr(items, "iloc", items)[int(number)]
+    scalars = trees.flatten_tree(item)
+    if not any(type(x) is Value and x.parents for x in scalars):
+        return item
+    return trees.unflatten_tree(item, [+x if type(x) is Value and x.parents else x for x in scalars])

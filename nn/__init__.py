@@ -3,9 +3,8 @@
 from nn._internal.labels import one_hot
 from nn._internal.parameter_layout import suggest_hidden
 from nn.backpropagation import Pass, backprop
-from nn.layers import Layer, Neuron
 from nn.module import Module, record
-from nn.network import MLP
+from nn.network import MLP, Layer, Neuron
 from nn.storage import load
 lazy from nn.checking.code.backprop import check_backprop
 lazy from nn.checking.code.layer import check_layer

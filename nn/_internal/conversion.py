@@ -1,20 +1,19 @@
 """Reading PyTorch and scikit-learn networks by their attributes, so that neither library is imported."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import autodiff
+import numpy as np
+
 from nn._internal.frames import Names
 from nn._internal.parameter_layout import convert_weights_to_thetas, validate_weight_count
 from nn._internal.validation import Array
 from nn.activations import Activation
 
 _TORCH_ACTIVATIONS = {"Sigmoid": "sigmoid", "Tanh": "tanh", "ReLU": "relu", "Softmax": "softmax"}
-_SKLEARN_ACTIVATIONS: dict[str, Activation] = {
-    "logistic": "sigmoid",
-    "identity": "linear",
-    "exp": autodiff.exp,
-}
+_SKLEARN_ACTIVATIONS = {"logistic": "sigmoid", "identity": "linear"}
 
 
 class NetworkDescription(NamedTuple):
@@ -42,8 +41,6 @@ def describe_torch_model(model: Any) -> NetworkDescription:
             linears.append(layer)
             activations.append("linear")
         elif layer_type in _TORCH_ACTIVATIONS and activations[-1:] == ["linear"]:
-            if layer_type == "Softmax" and layer.dim not in (None, 1, -1):
-                raise ValueError(f"layer {index}, {layer!r}, must normalize each example: use dim=-1")
             activations[-1] = _TORCH_ACTIVATIONS[layer_type]
         elif not _is_identity(layer, layer_type):
             raise ValueError(
@@ -62,6 +59,20 @@ def describe_torch_model(model: Any) -> NetworkDescription:
     has_bias = any(bias is not None for bias in biases)
     return NetworkDescription(
         convert_weights_to_thetas(weights, biases, transposed=True), activations, has_bias
+    )
+
+
+def validate_torch_outputs(model: Any, predict: Callable[[Array], Array], input_count: int) -> None:
+    """Raise a ValueError unless a copy of the model, in float64, gives what `predict` gives on a few rows."""
+    X = np.random.default_rng(0).normal(size=(3, input_count))
+    actual, duplicate = predict(X), copy.deepcopy(model).cpu().double()
+    with suppress(RuntimeError, IndexError):
+        expected = _convert_tensor(duplicate(next(duplicate.parameters()).new_tensor(X)))
+        if expected.shape == actual.shape and np.allclose(actual, expected, rtol=1e-9, atol=1e-9):
+            return
+    raise ValueError(
+        "on random rows, the Sequential's outputs differ from those of its Linear layers and activations: "
+        "give Softmax dim=-1 and Flatten start_dim=1, and remove any global hook or replaced forward method"
     )
 
 
@@ -110,6 +121,11 @@ def describe_sklearn_model(estimator: Any) -> NetworkDescription:
     if not hasattr(estimator, "hidden_layer_sizes"):
         hint = ": pass its last step, and transform X with the others" if hasattr(estimator, "steps") else ""
         raise TypeError(f"from_sklearn takes an MLPClassifier or MLPRegressor, but got {type_name}{hint}")
+    if getattr(estimator, "loss", "squared_error") not in ("squared_error", "log_loss"):
+        raise ValueError(
+            f"this {type_name} has loss={estimator.loss!r}, which is not built in: pass its coefs_, "
+            "intercepts_ and activations to MLP.from_weights, and train with a loss function of your own"
+        )
     if not hasattr(estimator, "coefs_"):
         raise ValueError(f"this {type_name} is not fitted: call its fit method first")
     names = [estimator.activation] * (len(estimator.coefs_) - 1) + [estimator.out_activation_]

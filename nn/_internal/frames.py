@@ -65,9 +65,7 @@ def get_row_labels(data: Any) -> Any:
 def _get_column_labels(data: Any) -> Names | None:
     if isinstance(data, LabeledArray):
         return data.class_names
-    if hasattr(data, "columns"):
-        return tuple(map(str, data.columns))
-    return None
+    return tuple(map(str, data.columns)) if hasattr(data, "columns") else None
 
 
 def get_column_names(data: Any) -> Names | None:
@@ -77,9 +75,20 @@ def get_column_names(data: Any) -> Names | None:
     return None if is_default else labels
 
 
-def has_numbered_columns(data: Any) -> bool:
-    """Whether `data` is a data frame with the default column labels 0, 1, …, in any order."""
-    return hasattr(data, "columns") and set(data.columns) == set(range(len(data.columns)))
+def has_labels(data: Any) -> bool:
+    """Whether `data` is a data frame, a Series, a list of Series, or a labeled result of `one_hot`."""
+    data = data[0] if isinstance(data, (list, tuple)) and data else data
+    return hasattr(data, "iloc") or hasattr(data, "columns") or isinstance(data, LabeledArray)
+
+
+def validate_column_order(X: Any) -> None:
+    """Raise a ValueError if X has the default column labels 0, 1, … in another order."""
+    labels = list(getattr(X, "columns", ()))
+    if set(labels) == set(range(len(labels))) and labels != sorted(labels):
+        raise ValueError(
+            f"X has the default column labels in another order, {reprlib.repr(labels)}: pass "
+            "X[sorted(X.columns)] to match the inputs by label, or X.to_numpy() to match them by position"
+        )
 
 
 def _is_named_row(data: Any, width: int) -> bool:
@@ -100,15 +109,12 @@ def find_names(data: Any) -> Names | None:
     return tuple(data.index) if _is_named_row(data, 2) else get_column_names(data)
 
 
-def _align_columns(data: Any, expected: Sequence[str] | None, argument: str, attribute: str) -> Any:
+def _align_columns(data: Any, expected: Sequence[str], argument: str, attribute: str) -> Any:
     """`data` with its columns in the order of `expected`."""
-    if expected is None or type(data) is np.ndarray:
+    if not has_labels(data):
         return data
     if isinstance(data, (list, tuple)):  # as [row for _, row in frame.iterrows()] is
-        has_labeled_rows = len(data) > 0 and hasattr(data[0], "iloc")
-        return (
-            [_align_columns(row, expected, argument, attribute) for row in data] if has_labeled_rows else data
-        )
+        return [_align_columns(row, expected, argument, attribute) for row in data]
     expected = tuple(map(str, expected))
     if _is_named_row(data, len(expected)):
         return _align_columns(data.to_frame().T, expected, argument, attribute).iloc[0]
@@ -133,13 +139,11 @@ def _align_columns(data: Any, expected: Sequence[str] | None, argument: str, att
 
 def align_features(X: Any, feature_names: Sequence[str] | None) -> Any:
     """X with its named columns in the order of `feature_names`."""
-    return _align_columns(X, feature_names, "X", "feature_names")
+    return X if feature_names is None else _align_columns(X, feature_names, "X", "feature_names")
 
 
-def align_classes(Y: Any, class_names: Sequence[str] | None) -> Any:
+def align_classes(Y: Any, class_names: Sequence[str]) -> Any:
     """Y with its named columns in the order of `class_names`. A class that `one_hot` did not see is all 0."""
-    if class_names is None:
-        return Y
     class_names = tuple(map(str, class_names))
     if isinstance(Y, LabeledArray) and Y.class_names and set(Y.class_names) < set(class_names):
         result = np.zeros((len(Y), len(class_names)))

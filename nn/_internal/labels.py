@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nn._internal import frames
-from nn._internal.validation import MAX_DENSE_ENTRIES, Array, convert_to_dense, replace_masked_entries
+from nn._internal.validation import MAX_DENSE_ENTRIES, Array, convert_to_dense
 
 
 def one_hot(labels: Any, classes: Any = None) -> Array:
@@ -47,8 +47,7 @@ def one_hot(labels: Any, classes: Any = None) -> Array:
 
 
 def _list_labels(labels: Any) -> list[Any]:
-    dense_labels = replace_masked_entries(convert_to_dense(labels, "labels"))
-    array = np.asarray(_convert_to_list(dense_labels), dtype=object)
+    array = np.asarray(_convert_to_list(convert_to_dense(labels, "labels")), dtype=object)
     if array.ndim == 0:
         raise ValueError(
             f"one_hot takes a list with a label for each example, but got one {type(labels).__name__}"

@@ -17,7 +17,7 @@ MAX_MODEL_BYTES = 100_000_000  # far more than MAX_WEIGHTS need
 _NAME_KEYS = ("feature_names", "class_names")
 _FORMAT_1_KEYS = ("activations", "thetas")
 _REQUIRED_KEYS = {"thetas": _FORMAT_1_KEYS, "weights": ("weights",)}
-_OPTIONAL_KEYS = {"thetas": ("bias", *_NAME_KEYS), "weights": ("example_shape", *_NAME_KEYS)}
+_OPTIONAL_KEYS = {"thetas": ("bias", *_NAME_KEYS), "weights": ("extra_weights", "example_shape", *_NAME_KEYS)}
 _WRONG_READER_MESSAGES = {
     "thetas": "it holds named weights, not an MLP: build the model, then call model.load_weights(path)",
     "weights": "it holds a whole MLP, not named weights: read it with nn.load(path)",
@@ -56,7 +56,7 @@ def _format_entry(key: str, value: Any) -> str:
     if key == "thetas":
         matrices = (",\n".join(f"      {json.dumps(row)}" for row in theta) for theta in value)
         return "[\n" + ",\n".join(f"    [\n{rows}\n    ]" for rows in matrices) + "\n  ]"
-    if key == "weights":
+    if key.endswith("weights"):
         return json.dumps(value, ensure_ascii=False, indent=2).replace("\n", "\n  ")
     return json.dumps(value, ensure_ascii=False)
 
@@ -84,11 +84,10 @@ def read_model(path: FilePath, kind: str) -> dict[str, Any]:
         )
     if missing_keys := sorted(set(_REQUIRED_KEYS[kind]) - set(content)):
         raise ValueError(f"the key {missing_keys[0]!r} is missing")
-    if isinstance(content[kind], dict) != (kind == "weights"):
-        expected = (
-            "an object of names and numbers" if kind == "weights" else "a list of matrices, in layer order"
-        )
-        raise ValueError(f"{kind} must be {expected}")
+    for key in content.keys() & {"thetas", "weights", "extra_weights"}:
+        if isinstance(content[key], dict) == (key == "thetas"):
+            expected = "a list of matrices" if key == "thetas" else "an object of names and numbers"
+            raise ValueError(f"{key} must be {expected}")
     shape = content.get("example_shape", [])
     if not isinstance(shape, list) or not all(type(size) is int and size > 0 for size in shape):
         raise ValueError(f"example_shape must be a list of positive integers, but is {reprlib.repr(shape)}")

@@ -1,6 +1,7 @@
 """Checks that a model's result depends only on its parameters, its constants and one example."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -8,17 +9,19 @@ import numpy as np
 
 import autodiff
 from autodiff import Value
-from autodiff.trees import flatten_tree
-from nn._internal import examples, parameter_tree
-lazy from autodiff.compiler.verification import State, find_state_change, preserve_state
+from autodiff.trees import Attribute, TreePath, flatten_tree, format_path, get_subtree
+from nn._internal.examples import Examples
+from nn._internal.outputs import normalize_outputs
+from nn._internal.parameter_tree import FLAT_CONTAINERS, list_parameters, walk_model
+lazy from autodiff.compiler.verification import find_nondeterminism
 
 
 class AttributeSnapshot:
-    """Everything in a model that is neither a container nor a sub-module, at one moment."""
+    """Everything in a model that is neither a container nor a model part, at one moment."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self.attributes = [node for _, node in parameter_tree.walk_model(model)]
+        self.attributes = [node for _, node in walk_model(model)]
         self._keys = [(id(x), _get_contents(x)) for x in self.attributes]
 
     def is_current(self) -> bool:
@@ -27,54 +30,71 @@ class AttributeSnapshot:
 
 
 def _get_contents(attribute: Any) -> Any:
-    if isinstance(attribute, parameter_tree.FLAT_CONTAINERS):
+    if isinstance(attribute, FLAT_CONTAINERS):
         return list(map(id, attribute))
     return attribute.tobytes() if isinstance(attribute, np.ndarray) else None
 
 
-def collect_leaves(tree: Any) -> set[Value]:
-    """The leaves of the graphs of all the Values in `tree`."""
+def collect_nodes(tree: Any) -> set[Value]:
+    """The Values in `tree`, and every node that they depend on."""
     roots = [node for node in flatten_tree(tree) if isinstance(node, Value)]
-    graph = autodiff.topological_order(autodiff.sum(roots)) if roots else []
-    return {node for node in graph if not node.parents}
+    return set(autodiff.topological_order(autodiff.sum(roots))[:-1]) if roots else set()
 
 
-def _list_data(outputs: Any) -> list[Any]:
-    nodes = flatten_tree(examples.normalize_outputs(outputs))
-    return [getattr(node, "data", node) for node in nodes if isinstance(node, (Value, Real))]
+class _WriteOnly:
+    """Replaces an attribute that a call may overwrite or add to, but not read."""
+
+    __eq__ = __bool__ = None  # type: ignore[assignment]
+
+    def __add__(self, other: Any) -> _WriteOnly:
+        return self
 
 
-def validate_stateless(make_model: Callable[[], Any], inputs: examples.Examples) -> None:
+def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
     """Each example runs on a new copy, so what a call stores in the model must not affect a later call."""
+
+    def compute_data(model: Any, index: int) -> list[Any]:
+        nodes = flatten_tree(normalize_outputs(model(inputs.restore_example(index))))
+        return [getattr(x, "data", x) for x in nodes if isinstance(x, (Value, Real, _WriteOnly))]
+
     model = make_model()
-    name, initial_parameters = type(model).__name__, set(parameter_tree.list_parameters(model))
-    first_row, last_row, restore_example = inputs.rows[0], inputs.rows[-1], inputs.format.restore_example
-    with preserve_state([make_model()]):
-        used_leaves = collect_leaves(examples.normalize_outputs(model(restore_example(first_row))))
-        parameters = set(parameter_tree.list_parameters(model))
-        is_equal, changed_name = _compare_next_call(model, make_model(), restore_example, first_row)
-        has_kept_parameters = set(parameter_tree.list_parameters(model)) == parameters
-        # A running maximum changes only with the example. So does a cache, so only the outputs count here.
-        for row in (last_row, first_row) if len(inputs.rows) > 1 else ():
-            is_equal = is_equal and _compare_next_call(model, make_model(), restore_example, row)[0]
-    if has_kept_parameters and not used_leaves.isdisjoint(parameters - initial_parameters):
+    name, initial_parameters = type(model).__name__, set(list_parameters(model))
+    graph = collect_nodes(normalize_outputs(model(inputs.restore_example(0))))
+    parameters, is_equal = set(list_parameters(model)), True
+    for index in -1, 0, 0:  # a running maximum changes only with the example
+        attributes = dict(walk_model(model))
+        is_equal &= compute_data(model, index) == compute_data(make_model(), index)
+    if set(list_parameters(model)) == parameters and not graph.isdisjoint(parameters - initial_parameters):
         raise ValueError(
             f"{name} creates weights in its first call, too late for them to be its parameters: create them "
             "in __init__, or call the model once beforehand"
         )
-    if changed_name or not is_equal:
-        raise ValueError(
-            f"{name} carries state in {changed_name or 'self'} from one call to the next, but examples are "
-            "independent: reset that state at the start of __call__, pass it as part of the example, keep "
-            "it outside the model, or call model(x) directly"
-        )
+    # Equal outputs do not show a counter whose effect comes late, and random outputs show nothing.
+    changed_paths = [path for path, x in walk_model(model) if _differs(attributes.get(path, x), x)]
+    for path in changed_paths:
+        _replace_attribute(model, path, _WriteOnly())
+    with suppress(TypeError, AttributeError, ValueError):
+        if _WriteOnly not in map(type, compute_data(model, 0)) and (
+            is_equal or find_nondeterminism(lambda: np.array(compute_data(make_model(), 0)), [make_model()])
+        ):
+            return
+    location = " or ".join(dict.fromkeys(f"self.{format_path(path[:1])}" for path in changed_paths))
+    raise ValueError(
+        f"{name} carries state in {location or 'self'} from one call to the next, but examples are "
+        "independent: reset that state at the start of __call__, pass it as part of the example, keep it "
+        "outside the model, or call model(x) directly"
+    )
 
 
-def _compare_next_call(
-    used_model: Any, new_model: Any, restore_example: Callable[[Any], Any], row: Any
-) -> tuple[bool, str | None]:
-    """Whether both give the same outputs, and the name of state that the code reads and that then differs."""
-    with preserve_state([new_model]):  # so that both calls draw the same random numbers
-        expected, expected_state = _list_data(new_model(restore_example(row))), State([new_model])
-    actual = _list_data(used_model(restore_example(row)))
-    return actual == expected, find_state_change(expected_state, State([used_model]))
+def _differs(before: Any, after: Any) -> bool:
+    is_scalar = isinstance(before, (Real, str)) and isinstance(after, (Real, str))
+    return before != after if is_scalar else before is not after
+
+
+def _replace_attribute(model: Any, path: TreePath, replacement: Any) -> None:
+    while isinstance(owner := get_subtree(model, path[:-1]), tuple):
+        path = path[:-1]
+    if isinstance(path[-1], Attribute):
+        object.__setattr__(owner, path[-1].name, replacement)
+    else:
+        owner[path[-1]] = replacement

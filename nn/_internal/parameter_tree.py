@@ -1,81 +1,75 @@
-"""Finding the Values in a model's attributes, and copying the model with other nodes substituted for them."""
+"""The Values in a model's attributes: which are parameters, what they are named, and how to replace them."""
 
-import copy
+import sys
 from abc import ABC
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
+from operator import attrgetter
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, Generic, Protocol
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 
+import autodiff
 from autodiff import Operand, Value
-from autodiff.trees import TreePath, format_path, walk_tree
-lazy from autodiff.compiler.verification import Origin, get_origin
+from autodiff.trees import Predicate, TreePath, format_path, walk_tree
+from nn._internal.parameter_layout import validate_weight_count
 
-FLAT_CONTAINERS = set, deque, bytearray  # mutable, but not searched for Values
+FLAT_CONTAINERS = set, deque, bytearray  # mutable, but not searched for parameters
 _PLAIN_CLASSES = object, SimpleNamespace, Namespace, ABC, Generic, Protocol
-_MAX_HELPER_DEPTH = 4  # levels of plain objects that are searched for Values
+_OPAQUE_TYPES = Operand, str, float, int, type, ModuleType, FunctionType, MethodType
 _collecting_ids: ContextVar[frozenset[int]] = ContextVar("collecting_ids", default=frozenset())
 
 
-def _has_parameters_method(node: Any) -> bool:
-    return callable(getattr(type(node), "parameters", None))
-
-
-def is_model_part(node: Any, depth: int = _MAX_HELPER_DEPTH) -> bool:
-    """Whether `node` is a sub-module, or a plain object such as a dataclass that holds Values."""
-    if isinstance(node, (Operand, str, type, ModuleType, FunctionType, MethodType)):
-        return False
-    if _has_parameters_method(node):
-        return True
-    has_attributes = hasattr(node, "__dict__") or hasattr(node, "__dataclass_fields__")
-    if not depth or not has_attributes or isinstance(node, (list, tuple, dict, np.ndarray)):
-        return False
-    if type(node).__module__.partition(".")[0] in ("nn", "autodiff"):  # a stored Pass or History holds copies
-        return False
-    children = walk_tree(node, is_object=lambda child: child is node)
-    return any(isinstance(child, Operand) or is_model_part(child, depth - 1) for _, child in children)
+def _is_library_class(cls: type) -> bool:
+    package = cls.__module__.partition(".")[0]
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    is_installed = "site-packages" in path or "dist-packages" in path
+    return is_installed or package in ("nn", "autodiff") or package in sys.stdlib_module_names
 
 
 @lru_cache(maxsize=256)
-def _is_plain_class(cls: type) -> bool:
-    """Whether an instance is nothing but attributes that the user's code gave it."""
-    if cls.__module__.partition(".")[0] in ("builtins", "numpy", "autodiff", "nn") or hasattr(cls, "__del__"):
+def _classify_type(cls: type) -> bool | None:
+    """Whether instances are parts of a model, or None if that depends on what they hold."""
+    if issubclass(cls, _OPAQUE_TYPES):
         return False
-    return all(base in _PLAIN_CLASSES or get_origin(base) is Origin.USER for base in cls.__mro__)
+    if callable(getattr(cls, "parameters", None)):
+        return True
+    if issubclass(cls, (list, tuple, dict, np.ndarray)):
+        return False
+    if cls is object or cls.__module__.partition(".")[0] in ("nn", "autodiff"):  # a stored Pass holds copies
+        return False
+    is_plain = all(base in _PLAIN_CLASSES or not _is_library_class(base) for base in cls.__mro__)
+    return (is_plain and not hasattr(cls, "__del__")) or None
 
 
-def _is_copied_object(node: Any) -> bool:
-    return _is_plain_class(type(node)) or is_model_part(node)  # type: ignore[arg-type]
+def is_model_part(node: Any, max_depth: int = 4) -> bool:
+    """Whether `node` is a sub-module, an object of the user's own class, or another one that holds Values."""
+    if (is_part := _classify_type(type(node))) is not None or not max_depth:  # type: ignore[arg-type]
+        return bool(is_part)
+    children = (child for _, child in walk_tree(node, is_object=lambda child: child is node))
+    return any(isinstance(child, Operand) or is_model_part(child, max_depth - 1) for child in children)
 
 
-def walk_model(model: Any) -> Iterator[tuple[TreePath, Any]]:
-    """Yield (path, attribute) for all in `model` but its containers, sub-modules and helper objects."""
-    return walk_tree(model, is_object=_is_copied_object)
+def walk_model(model: Any, is_leaf: Predicate | None = None) -> Iterator[tuple[TreePath, Any]]:
+    """Yield (path, attribute) for everything in the containers, sub-modules and helper objects of `model`."""
+    return walk_tree(model, is_leaf, is_model_part)
 
 
-def _is_leaf(node: Any) -> bool:
-    return isinstance(node, Operand) and not getattr(node, "parents", ())
+def get_class_attributes(model: Any) -> dict[str, Any]:
+    """What the user's classes, as opposed to the instance, define."""
+    classes = [cls for cls in reversed(type(model).__mro__[:-1]) if not cls.__module__.startswith("nn.")]
+    return {name: attribute for cls in classes for name, attribute in vars(cls).items()}
 
 
-def declare_parameters(model: Any) -> None:
-    """Remember where `__init__` put the parameters. A reference that a call stores later is an alias."""
-    paths = frozenset(path for path, node in walk_tree(model, is_object=is_model_part) if _is_leaf(node))
-    object.__setattr__(model, "_declared_paths", paths)
-
-
-def _find_declared_paths(model: Any) -> dict[int, list[TreePath]]:
-    """For the id of each leaf, the paths that lead to it and that already held a leaf after `__init__`."""
-    paths_by_id: dict[int, list[TreePath]] = {}
-    if declared_paths := getattr(model, "_declared_paths", None):
-        for path, node in walk_tree(model, is_object=is_model_part):
-            if path in declared_paths:
-                paths_by_id.setdefault(id(node), []).append(path)
-    return paths_by_id
+def declare_values(model: Any) -> None:
+    """Remember where `__init__` put Values. Another reference to one, which a call stores, is an alias."""
+    entries = [entry for entry in walk_model(model) if isinstance(entry[1], Operand)]
+    validate_weight_count(len({id(node) for _, node in entries}), f"this {type(model).__name__} has")
+    object.__setattr__(model, "_declared_paths", frozenset(path for path, _ in entries))
 
 
 def remove_duplicates(nodes: list[Any]) -> list[Any]:
@@ -89,81 +83,100 @@ def collect_parameters(model: Any) -> list[Any]:
     """The leaf Values in the attributes of `model`, each once. A sub-module lists its own."""
 
     def is_submodule(node: Any) -> bool:
-        return node is not model and _has_parameters_method(node)
+        return node is not model and callable(getattr(type(node), "parameters", None))
 
-    ancestor_ids = _collecting_ids.get() | {id(model)}  # a sub-module may refer back to its owner
-    token = _collecting_ids.set(ancestor_ids)
-    try:
-        references = []
-        for path, node in walk_tree(model, is_submodule, is_model_part):
+    ancestor_ids, references = _collecting_ids.get() | {id(model)}, []  # a sub-module may refer to its owner
+    with _collecting_ids.set(ancestor_ids):
+        for path, node in walk_model(model, is_submodule):
             if isinstance(node, Operand):
-                references += [(path, node)] if _is_leaf(node) else []
+                references += [] if getattr(node, "parents", ()) else [(path, node)]
             elif is_submodule(node) and id(node) not in ancestor_ids:
                 references += [(path, leaf) for leaf in node.parameters()]
-        parameters = remove_duplicates([leaf for _, leaf in references])
-        # The second walk is needed only if a leaf is tied, frozen, new or has an alias.
-        if not len(references) == len(parameters) == len(getattr(model, "_declared_paths", ())):
-            declared_paths = _find_declared_paths(model)
-            parameters = [
-                leaf
-                for path, leaf in references
-                if any(x[: len(path)] == path for x in declared_paths.get(id(leaf), [path]))
-            ]
-        return remove_duplicates(parameters)
-    finally:
-        _collecting_ids.reset(token)
+    parameters = remove_duplicates([leaf for _, leaf in references])
+    declared_paths = getattr(model, "_declared_paths", ())
+    if not declared_paths or len(references) == len(parameters) == len(declared_paths):
+        return parameters
+    paths_by_id: dict[int, list[TreePath]] = {}  # some leaf is tied, frozen or new, or has an alias
+    for path, node in walk_model(model):
+        if path in declared_paths:
+            paths_by_id.setdefault(id(node), []).append(path)
+    return remove_duplicates(
+        [x for path, x in references if any(p[: len(path)] == path for p in paths_by_id.get(id(x), [path]))]
+    )
 
 
 def list_parameters(model: Any) -> list[Any]:
     """The result of `model.parameters()`, which a subclass may override, as a list with no repeats."""
     parameters = list(model.parameters())
-    if type(model).__module__.startswith("nn."):
-        return parameters
-    if any(not issubclass(item_type, Operand) for item_type in set(map(type, parameters))):
-        invalid_item = next(item for item in parameters if not isinstance(item, Operand))
-        raise TypeError(
-            f"{type(model).__name__}.parameters() must return a flat list of autodiff.Value, but one item "
-            f"is a {type(invalid_item).__module__}.{type(invalid_item).__qualname__}"
-        )
-    return remove_duplicates(parameters)
+    for item_type in set(map(type, parameters)):
+        if not issubclass(item_type, Operand):
+            raise TypeError(
+                f"{type(model).__name__}.parameters() must return a flat list of autodiff.Value, but one "
+                f"item is a {item_type.__module__}.{item_type.__qualname__}"
+            )
+    parameters = remove_duplicates(parameters)
+    validate_weight_count(len(parameters), f"this {type(model).__name__} has")
+    return parameters
 
 
-def name_parameters(model: Any) -> list[tuple[str, Any]]:
-    """Each parameter with the first attribute path that leads to it, preferring one from `__init__`."""
-    paths = {id(node): path for path, node in reversed(list(walk_model(model)))}
-    paths |= {key: declared_paths[0] for key, declared_paths in _find_declared_paths(model).items()}
-    named_parameters: dict[str, Any] = {}
+class NamedValues(NamedTuple):
+    """Every Value of a model by name, except the results that a call has stored."""
+
+    parameters: dict[str, Any]
+    frozen: dict[str, Value]  # the others that `__init__` created
+    extra: dict[str, Value]  # the others that were assigned later, so that a new instance may lack them
+
+
+def name_values(model: Any) -> NamedValues:
+    """Each Value under the first attribute path that leads to it, preferring one from `__init__`."""
+    class_attributes = {name: x for name, x in get_class_attributes(model).items() if name[:2] != "__"}
+    declared_paths, declared, undeclared = getattr(model, "_declared_paths", ()), {}, {}
+    for path, node in *walk_model(model), *walk_tree(class_attributes):
+        if isinstance(node, Operand):
+            (declared if path in declared_paths else undeclared).setdefault(id(node), (path, node))
+        elif isinstance(node, FLAT_CONTAINERS):
+            items = sorted((x for x in node if isinstance(x, Value)), key=attrgetter("serial"))
+            undeclared |= {id(item): ((*path, k), item) for k, item in enumerate(items)}
+    entries, parameters = undeclared | declared, {}
+    stored_results = _find_stored_results([node for _, node in entries.values() if isinstance(node, Value)])
     for k, parameter in enumerate(list_parameters(model)):
-        name = format_path(paths.get(id(parameter), ()))
-        named_parameters[name if name and name not in named_parameters else f"parameters()[{k}]"] = parameter
-    return list(named_parameters.items())
+        name = format_path(entries.pop(id(parameter), [()])[0])
+        parameters[name if name and name not in parameters else f"parameters()[{k}]"] = parameter
+    frozen = {format_path(path): node for key, (path, node) in entries.items() if key in declared}
+    extra = {
+        format_path(path): node
+        for key, (path, node) in entries.items()
+        if key not in declared and key not in stored_results
+    }
+    return NamedValues(parameters, frozen, extra)
 
 
-def collect_biases(model: Any, neuron_type: Any) -> set[Value]:
-    """The bias of every neuron in `model`."""
-    nodes = walk_tree(model, lambda node: isinstance(node, neuron_type), is_model_part)
-    return {node.b for _, node in nodes if isinstance(node, neuron_type)} - {None}
+def _find_stored_results(values: list[Value]) -> set[int]:
+    """The ids of the nodes that depend on a leaf among `values`. After `w -= 0.1`, w is not such a node."""
+    results, leaf_ids = [x for x in values if x.parents], {id(x) for x in values if not x.parents}
+    dependent_ids = set(leaf_ids)
+    for node in autodiff.topological_order(autodiff.sum(results)) if results else ():
+        if not dependent_ids.isdisjoint(map(id, node.parents)):
+            dependent_ids.add(id(node))
+    return dependent_ids - leaf_ids
 
 
-def make_binder(
-    model: Any, parameters: Sequence[Any], copies_arrays: bool = False
-) -> Callable[[Sequence[Any]], Any]:
-    """A function from nodes, one for each parameter, to a copy of `model` that uses them.
+def find_shared_attributes(model: Any) -> dict[int, Any]:
+    """What a copy of `model` shares with it, as a memo for `copy.deepcopy`.
 
-    Containers and the user's helper objects are copied. Functions and the objects of libraries are shared
-    with the original: a copied random generator would repeat the same numbers for every example.
+    Leaves, containers and model parts are copied. Functions and the objects of libraries are shared: a
+    copied random generator would repeat the same numbers for every example.
     """
-    parameter_ids = list(map(id, parameters))
+
+    def is_copied(node: Any) -> bool:
+        if isinstance(node, MethodType):
+            return is_model_part(node.__self__)
+        return isinstance(node, Value) and not node.parents
+
     shared_attributes: dict[int, Any] = {}
     for _, node in walk_model(model):
         if isinstance(node, FLAT_CONTAINERS):
             shared_attributes |= {id(item): item for item in node}
-            continue
-        is_copied = (
-            (isinstance(node, Value) and not node.parents)
-            or (isinstance(node, MethodType) and _is_copied_object(node.__self__))
-            or (isinstance(node, np.ndarray) and copies_arrays)
-        )
-        if not is_copied:
+        elif not is_copied(node):
             shared_attributes[id(node)] = node
-    return lambda nodes: copy.deepcopy(model, shared_attributes | dict(zip(parameter_ids, nodes)))
+    return shared_attributes

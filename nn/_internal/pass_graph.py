@@ -1,4 +1,4 @@
-"""The labelled graph of one example, which explanations and pictures read."""
+"""The labeled graph of one example, which explanations and pictures read."""
 
 import math
 from typing import Any, NamedTuple
@@ -60,13 +60,13 @@ def label_parameters(problem: Problem, parameters: list[Value], gradient: Array)
     for node, (_, l, j, i) in index_weights(model).items() if problem.has_layers else ():
         node.label = format_label("Θ", l, j, i or 0)
     if not problem.is_standard:
-        for name, parameter in parameter_tree.name_parameters(model):
+        for name, parameter in parameter_tree.name_values(model).parameters.items():
             parameter.label = parameter.label or name
     return model
 
 
 def label_units(graph: ExampleGraph) -> list[list[Unit]]:
-    """The units of each layer, the input layer first, with their z and a labelled."""
+    """The units of each layer, the input layer first, with their z and a labeled."""
     layers = [[Unit(None, x_j) for x_j in graph.inputs]]
     layers += [[Unit(*pair) for pair in zip(z, a)] for z, a in graph.evaluation.layers]
     for l, units in enumerate(layers, 1):

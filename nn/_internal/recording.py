@@ -19,7 +19,7 @@ class RecordedArrays(Mapping[str, Array]):
     """Read-only arrays keyed by the names given to `record`."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays = dict(arrays)
+        self._arrays = arrays
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -71,9 +71,7 @@ class Recorder:
 
     def _make_node(self, source: Any) -> Any:
         if isinstance(self._anchor, Operand) and not isinstance(self._anchor, Value):
-            return autodiff.where(
-                False, self._anchor, source
-            )  # a trace differentiates only what depends on θ
+            return autodiff.where(False, self._anchor, source)  # only what depends on θ gets a gradient
         return +source if isinstance(source, Value) else Value(source)
 
     def validate_usage(self, graph: set[Value]) -> None:

@@ -18,31 +18,24 @@ MAX_DENSE_ENTRIES = 500_000_000
 ONE_HOT_HINT = "if these are class labels, pass nn.one_hot(labels) instead"
 
 
-def convert_to_dense(data: Any, name: str) -> Any:
-    """A SciPy sparse matrix as a NumPy array. Any other object is returned unchanged."""
-    if not hasattr(data, "toarray"):
-        return data
-    if math.prod(data.shape) > MAX_DENSE_ENTRIES:
-        raise ValueError(
-            f"{name} is sparse with shape {data.shape}, which exceeds the limit of "
-            f"{MAX_DENSE_ENTRIES:,} entries for a dense array: select fewer rows or columns"
-        )
-    return data.toarray()
-
-
-def replace_masked_entries(data: Any, max_depth: int = 4) -> Any:
-    """`data` with None for each masked entry, since `np.asarray` would expose the number under the mask."""
-    if isinstance(data, np.ma.MaskedArray):
-        return data.tolist() if np.ma.is_masked(data) else data.data
+def convert_to_dense(data: Any, name: str, max_depth: int = 4) -> Any:
+    """`data` in a form that `np.asarray` reads correctly: not sparse, and with None for a masked entry."""
+    if hasattr(data, "toarray"):
+        if math.prod(data.shape) > MAX_DENSE_ENTRIES:
+            raise ValueError(
+                f"{name} is sparse with shape {data.shape}, which exceeds the limit of "
+                f"{MAX_DENSE_ENTRIES:,} entries for a dense array: select fewer rows or columns"
+            )
+        return data.toarray()
     item_types = set(map(type, data)) if max_depth and isinstance(data, (list, tuple)) else ()
     if any(issubclass(item_type, (list, tuple, np.ma.MaskedArray)) for item_type in item_types):
-        return [replace_masked_entries(item, max_depth - 1) for item in data]
-    return data
+        return [convert_to_dense(item, name, max_depth - 1) for item in data]
+    return data.tolist() if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data) else data
 
 
 def convert_to_array(data: Any, name: str, text_hint: str = "") -> Array:
     """`data` as an array of finite floats. Raises a ValueError that locates the first invalid entry."""
-    data = replace_masked_entries(convert_to_dense(data, name))
+    data = convert_to_dense(data, name)
     try:
         array = np.asarray(data)
     except ValueError:
@@ -102,14 +95,14 @@ def _make_ragged_error(rows: Any, name: str) -> ValueError:
     )
 
 
-def validate_nonempty(array: Array, name: str) -> None:
-    """Raise a ValueError if `array` has no entries."""
-    if array.size == 0:
-        raise ValueError(f"{name} has no {'rows' if array.ndim < 2 or not len(array) else 'columns'}")
+def make_empty_error(array: Array, name: str) -> ValueError:
+    """The error for an array that has no entries."""
+    return ValueError(f"{name} has no {'rows' if array.ndim < 2 or not len(array) else 'columns'}")
 
 
-def _reshape_to_rows(array: Array, width: int, name: str, unit_noun: str) -> tuple[Array, bool]:
-    validate_nonempty(array, name)
+def reshape_to_rows(array: Array, width: int, name: str, unit_noun: str) -> tuple[Array, bool]:
+    if not array.size:
+        raise make_empty_error(array, name)
     if array.ndim > 2:
         raise ValueError(
             f"{name} has shape {array.shape}: flatten each example to one row of {width} numbers"
@@ -127,14 +120,13 @@ def _reshape_to_rows(array: Array, width: int, name: str, unit_noun: str) -> tup
 
 def validate_inputs(X: Any, width: int, feature_names: Sequence[str] | None = None) -> tuple[Array, bool]:
     """The inputs with a row for each example, and whether they were one flat example."""
-    return _reshape_to_rows(
-        convert_to_array(frames.align_features(X, feature_names), "X"), width, "X", "input"
-    )
+    array = convert_to_array(frames.align_features(X, feature_names), "X")
+    return reshape_to_rows(array, width, "X", "input")
 
 
 def validate_targets(Y: Any, width: int | None, m: int, class_names: Sequence[str] | None = None) -> Array:
     """The targets of m examples, a row for each. With `width` None, the rows may have any length."""
-    array = convert_to_array(frames.align_classes(Y, class_names), "Y", ONE_HOT_HINT)
+    array = convert_to_array(frames.align_classes(Y, class_names) if class_names else Y, "Y", ONE_HOT_HINT)
     is_scalar_per_example = array.shape in ((m,), (m, 1), ())
     if width is None:
         is_one_example = m == 1 and array.shape[1:] in ((), (1,))
@@ -145,7 +137,7 @@ def validate_targets(Y: Any, width: int | None, m: int, class_names: Sequence[st
         )
     elif m > 1 and array.size not in (0, width) and array.shape[1:] in ((), (1,)):
         width = 1  # these may be labels, but the row count is the error to report first
-    array, _ = _reshape_to_rows(array, width, "Y", "output")
+    array, _ = reshape_to_rows(array, width, "Y", "output")
     if len(array) != m:
         raise ValueError(
             f"X has {format_count(m, 'row')} and Y has {len(array)}: each example needs its targets"

@@ -44,9 +44,8 @@ def test_a_multi_label_classifier_keeps_its_score():
     assert net.accuracy(X, Y) == estimator.score(X.to_numpy(), Y)
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
-def test_a_regressor_keeps_its_predictions(loss):
-    estimator = MLPRegressor(loss=loss, **OPTIONS).fit(X, X.iloc[:, :2] ** 2)
+def test_a_regressor_keeps_its_predictions():
+    estimator = MLPRegressor(**OPTIONS).fit(X, X.iloc[:, :2] ** 2)
     assert_allclose(nn.MLP.from_sklearn(estimator).predict(X), estimator.predict(X))
 
 
@@ -54,6 +53,7 @@ def test_a_regressor_keeps_its_predictions(loss):
     ("estimator", "error", "message"),
     [
         (MLPClassifier(), ValueError, "not fitted"),
+        (MLPRegressor(loss="poisson"), ValueError, "loss='poisson'.*from_weights"),
         (LogisticRegression(), TypeError, "got LogisticRegression"),
         (make_pipeline(MLPClassifier()), TypeError, "Pipeline: pass its last step"),
     ],
@@ -119,3 +119,17 @@ def test_an_unsupported_layer_is_rejected_by_name(torch):
             nn.MLP.from_torch(layers.Sequential(linear, *later_layers))
     with pytest.raises(TypeError, match="got Doubled"):
         nn.MLP.from_torch(Doubled(2, 2))
+
+
+def test_a_sequential_that_computes_another_function_is_rejected_and_left_unchanged(torch):
+    layers = torch.nn
+    replaced, plain = layers.Linear(2, 2), layers.Linear(2, 2)
+    replaced.forward = lambda x: 2 * layers.functional.linear(x, replaced.weight, replaced.bias)
+    for model in replaced, layers.Sequential(plain, layers.Flatten(0), layers.Softmax(-1)):
+        with pytest.raises(ValueError, match="outputs differ"):
+            nn.MLP.from_torch(model)
+    hook = layers.modules.module.register_module_forward_hook(lambda module, inputs, outputs: outputs + 1)
+    with hook, pytest.raises(ValueError, match="global hook"):
+        nn.MLP.from_torch(plain)
+    assert_allclose(nn.MLP.from_torch(plain).W[1].T, plain.weight.detach())
+    assert (plain.weight.dtype, plain.weight.grad, plain.training) == (torch.float32, None, True)

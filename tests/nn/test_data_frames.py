@@ -158,10 +158,9 @@ def test_columns_in_another_order_than_a_submodules_names_are_rejected():
     assert model.predict(frame) == 13
 
 
-def test_default_column_labels_are_matched_after_training_on_them():
+def test_default_column_labels_in_another_order_are_rejected_with_both_remedies():
     net, frame = nn.MLP([2, 3], seed=0), pd.DataFrame(FRAME.to_numpy())
-    history = nn.train(net, frame, Y, epochs=3, validation=(frame[[1, 0]], Y))
-    assert_allclose(history.val_loss, history.loss)
-    nn.train(net, frame[[1, 0]], Y, epochs=1)
-    assert net.feature_names is None
-    assert_allclose(net.copy().predict(frame[[1, 0]]), net.predict(FRAME.to_numpy()))
+    assert_allclose(net.predict(frame), net.predict(FRAME.to_numpy()))
+    for run_job in net.predict, lambda X: net.accuracy(X, Y), lambda X: nn.backprop(net, X, Y):
+        with pytest.raises(ValueError, match=r"sorted\(X\.columns\).*to_numpy"):
+            run_job(frame[[1, 0]])

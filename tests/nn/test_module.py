@@ -130,7 +130,7 @@ def test_an_override_of_parameters_sets_their_order_and_freezes_the_rest():
             yield from (self.b, self.w, self.b)
 
     model = Function(lambda self, x: self.part(x), part=Partial())
-    assert model.state_dict() == {"part.b": 1, "part.w": 2}
+    assert model.state_dict() == {"part.b": 1, "part.w": 2, "part.frozen": 3}
     errors = 3 * (2 * X[:, 0] + 1) - Y[:, 0]
     for module in (model, model.part):
         p = assert_engines_agree(module, X, Y, lam=0)
@@ -167,8 +167,8 @@ def test_a_parameter_reached_through_a_closure_or_a_precomputed_node_is_rejected
     weight = Value(2.0)
     closure = Function(lambda self, x: weight * x[0], w=weight)
     precomputed = Function(lambda self, x: self.doubled * x[0], w=weight, doubled=weight * 2)
-    for model in (closure, precomputed):
-        with pytest.raises(ValueError, match="closure, a global or a Value computed beforehand"):
+    for model, message in (closure, "reaches weight through a closure"), (precomputed, "doubled is a Value"):
+        with pytest.raises(ValueError, match=message):
             nn.backprop(model, X, Y)
 
 
@@ -234,15 +234,16 @@ def test_a_hidden_softmax_layer_is_not_standard():
     assert nn.check_gradient(net, X, Y)
 
 
-def test_a_weight_outside_the_model_is_rejected_but_constants_are_not():
+def test_a_weight_outside_the_model_is_rejected_but_a_constant_is_not():
     weights = [Value(2.0), Value(3.0)]
-    with pytest.raises(ValueError, match="reads 2 Values from a global"):
+    with pytest.raises(ValueError, match=r"reads weights\[0\] from a global"):
         nn.train(Function(lambda self, x: autodiff.dot(weights, x) + self.b, b=Value(0.0)), X, Y)
 
-    model = Function(lambda self, x: self.b * self.scale * Value(3.0), b=Value(1.0), scale=Value(4.0) ** 0.5)
+    model = Function(lambda self, x: self.b * self.scale * Value(3.0), b=Value(1.0), scale=2.0)
     assert nn.backprop(model, X, Y, loss=lambda outputs, _: weights[0] * outputs[0]).grad.tolist() == [12]
     net = nn.MLP.from_theta([[[1, 0, 0]]], output=lambda z: weights[0] * z)
-    assert nn.backprop(net, X[0], [0]).J == 2
+    with pytest.raises(ValueError, match=r"reads weights\[0\]"):
+        nn.backprop(net, X[0], [0])
 
 
 def test_the_penalty_excludes_leaves_that_an_earlier_call_stored():

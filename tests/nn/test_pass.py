@@ -313,7 +313,7 @@ ACTIVATIONS = {
     "max with a number": (lambda z: max(0, z), textbook.g["relu"]),
     "z itself": (lambda z: z, lambda z: z),
     "a step": (lambda z: z > 0, lambda z: np.heaviside(z, 0)),
-    "a constant Value": (lambda z, one=Value(1): one, np.ones_like),  # noqa: B008
+    "a constant Value": (lambda z: Value(1), np.ones_like),
     "np.exp": (textbook.sigmoid, textbook.sigmoid),
     "np.maximum": (textbook.g["relu"], textbook.g["relu"]),
     "np.where": (lambda z: np.where(z > 0, z, 0.1 * z), lambda z: np.maximum(z, 0.1 * z)),
