@@ -40,6 +40,7 @@ class Problem(ModelTemplate):
 
     # A trial run of the user's code replaces these.
     has_layers = True  # the model is an MLP whose `forward` gives each layer's z and a
+    first_loss: float | None = None  # of row 0 at `theta`
     recorded_outputs: Sequence[RecordedOutput] = ()
     _uses_last_z = True  # cross-entropy is computed from z
     _replaced_calls: frozenset[CallKey] = frozenset()
@@ -95,6 +96,7 @@ class Problem(ModelTemplate):
         self._configure_loss(inputs, Y, loss, shape)
         with trial.recorder:
             first_loss = self._compute_loss(trial.layers, trial.outputs, self.Y[0])
+        self.first_loss = getattr(first_loss, "data", first_loss)
         self._discarded_indices = frozenset(trial.validate_graph(first_loss))
         self._replaced_calls = frozenset(trial.recorder.replaced_calls)
         self.recorded_outputs = trial.list_recorded_outputs()

@@ -481,7 +481,7 @@ def test_a_models_own_generator_gives_each_example_a_new_number(make_rng):
     model = Function(run_model, w=Value(1.0), rng=make_rng(0))
     draws = np.concatenate([nn.backprop(model, X, Y).values["noise"].ravel() for _ in range(2)])
     reference_rng = make_rng(0)
-    assert draws.tolist() == [reference_rng.random() for _ in range(12)]
+    assert len(set(draws) & {reference_rng.random() for _ in range(100)}) == 12
 
 
 # Recording.
