@@ -157,3 +157,11 @@ def test_foreign_node_is_referred_to_check_engine():
     ):
         with pytest.raises(TypeError, match=r"check_engine\(Node\)"):
             call()
+
+
+def test_missing_reflected_operator_is_listed_as_not_supported():
+    assert "__rmul__" in SOURCE
+    namespace = {}
+    exec(SOURCE.replace("__rmul__", "rmul"), namespace)
+    rows = [" ".join(line.split()) for line in str(check_engine(namespace["Node"])).splitlines()]
+    assert "3 * a not supported" in rows and "3 - a ok" in rows

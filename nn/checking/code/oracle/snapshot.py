@@ -38,6 +38,7 @@ _MAX_ALWAYS_COPIED_SIZE = 200_000  # between calls, a larger array is restored o
 _MAX_LIBRARY_OBJECT_SIZE = 5000  # in objects; a figure or an application has more, and is not saved
 _SCALAR_TYPES = (int, float, str, bytes, np.generic, type(None))
 _COLLECTION_TYPES = (list, set, deque, bytearray, array.array)
+_WRAPPER_TYPES = (MethodType, partial, staticmethod, classmethod, property)
 _GENERATOR_TYPES = (np.random.Generator, np.random.RandomState, random.Random)
 # An object that holds one of these shares state with a file or a thread, which a rollback would corrupt.
 _RESOURCE_TYPES = (io.IOBase, socket.socket, logging.Logger, threading.Lock, type(threading.RLock()))
@@ -209,23 +210,14 @@ class Snapshot:
                 yield from ((parent, index, child) for index, child in enumerate(node))
         elif hasattr(type(node), "iloc"):
             self._final_restorers.append(partial(_restore_table, node, node.copy()))
-        elif isinstance(node, np.random.Generator):
+        elif isinstance(node, _GENERATOR_TYPES) and not isinstance(node, random.SystemRandom):
             self.generators.append(node)
-            self._restorers.append(partial(setattr, node.bit_generator, "state", node.bit_generator.state))
-        elif isinstance(node, np.random.RandomState):
-            self.generators.append(node)
-            self._restorers.append(partial(node.set_state, node.get_state()))
-        elif isinstance(node, random.Random) and not isinstance(node, random.SystemRandom):
-            self.generators.append(node)
-            self._restorers.append(partial(node.setstate, node.getstate()))
+            source: Any = getattr(node, "bit_generator", node)
+            self._restorers.append(partial(source.__setstate__, source.__getstate__()))
         elif isinstance(node, FunctionType):
             yield from self._save_variables(node)
-        elif isinstance(node, MethodType):
-            yield from ((None, None, child) for child in (node.__self__, node.__func__))
-        elif isinstance(node, partial):
-            yield from ((None, None, child) for child in (node.func, node.args, node.keywords))
-        elif isinstance(node, (staticmethod, classmethod, property)):
-            yield None, None, node.fget if isinstance(node, property) else node.__func__
+        elif isinstance(node, _WRAPPER_TYPES):
+            yield from ((None, None, child) for child in gc.get_referents(node))
         elif isinstance(node, type):
             if _is_user_class(node):
                 self._restorers.append(partial(_restore_class, node, dict(vars(node))))
