@@ -15,7 +15,7 @@ lazy from nn.checking.homework.check import check_numbers
 lazy from nn.history import History
 lazy from nn.training import objective, train
 lazy from nn.views.derivation import derive_backprop
-lazy from nn.views.diagram.drawing import draw
+lazy from nn.views.diagram import draw
 lazy from nn.views.explanation import explain
 lazy from nn.views.explorer import explore
 lazy from nn.views.plots import plot_boundary, plot_cost, plot_flow, plot_weights

@@ -5,7 +5,6 @@ diagram     their names, formulas, gradients and positions, for `draw` and the e
 scalar      `draw`, which writes a diagram as DOT
 rendering   `Drawing`, which renders DOT as SVG, PNG or PDF
 placement   Graphviz's layout, with each edge label on its edge
-fonts       the font that PNG and PDF use
 style       colors, line widths, and escaped text
 geometry    boxes and connectors
 """

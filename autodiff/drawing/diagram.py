@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from autodiff import ops
 from autodiff._internal.recovery import compute_adjoints
@@ -18,32 +18,13 @@ from autodiff.drawing.geometry import Box, Connector, Size, compute_bounds, pars
 from autodiff.drawing.rendering import Drawing
 from autodiff.drawing.selection import Selection
 from autodiff.drawing.style import Scale, truncate_text
-from autodiff.formatting import format_count, format_number
+from autodiff.formatting import format_count
+from autodiff.formulas.expressions import Symbol, make_formula
+from autodiff.formulas.writers import Writer
 from autodiff.value import Value
 
 MAX_LABEL_LENGTH = 200
 MAX_FORMULA_LENGTH = 90  # a longer formula is replaced by the name of its operation
-
-_OPERATOR_CHARACTERS = frozenset(" +-−*×·/^")  # an operand whose name contains one is parenthesised
-
-
-def _format_dot(*operands: str) -> str:
-    terms = [f"{x}·{y}" for x, y in zip(operands, operands[len(operands) // 2 :])]
-    return "\n+ ".join(" + ".join(pair) for pair in itertools.batched(terms, 2, strict=False))
-
-
-# Any other operation, including a user's that has the name of one of these, is written as a call.
-_OPERATOR_FORMATS: dict[ops.Op | None, Callable[..., str]] = {
-    ops.add: "{} + {}".format,
-    ops.subtract: "{} − {}".format,
-    ops.multiply: "{} × {}".format,
-    ops.divide: "{} / {}".format,
-    ops.power: "{} ** {}".format,
-    ops.negative: "−{}".format,
-    ops.identity: "{}".format,
-    ops.sum_op: lambda *operands: " + ".join(operands),
-    ops.dot_op: _format_dot,
-}
 
 
 class GraphLayout(NamedTuple):
@@ -106,24 +87,20 @@ class ScalarDiagram:
     def format_formula(self, node: Value) -> str:
         """How `node` was computed. Constants appear here and get no box, since they have no gradient."""
         count = len(node.operands)
-        if count <= MAX_FORMULA_LENGTH:
-            operands = [self._format_operand(operand) for operand in node.operands]
+        if node.operation and count <= MAX_FORMULA_LENGTH:
+            operands = [Symbol(self.format_name(x)) if isinstance(x, Value) else x for x in node.operands]
             if node.operation is ops.where_op and not isinstance(node.operands[0], Value):
-                operands[0] = str(bool(node.operands[0]))
-            if format_operator := _OPERATOR_FORMATS.get(node.operation):
-                formula = format_operator(*map(_parenthesize_operand, operands))
-            else:
-                formula = f"{node.op}({', '.join(operands)})"
+                operands[0] = Symbol(str(bool(operands[0])))  # or the other branch would not be written
+            segments = Writer(self.digits).write_segments(make_formula(node.operation, operands))
+            lines = (
+                itertools.batched(segments, 2, strict=False) if node.operation is ops.dot_op else [segments]
+            )
+            formula = "\n".join("".join(line).strip() for line in lines)
             if len(formula) <= MAX_FORMULA_LENGTH:
                 return formula
         if node.operation is ops.dot_op:
             return f"dot of {format_count(count // 2, 'pair')}"
         return f"{truncate_text(node.op, MAX_FORMULA_LENGTH)} of {format_count(count, 'operand')}"
-
-    def _format_operand(self, operand: Any) -> str:
-        if isinstance(operand, Value):
-            return self.format_name(operand)
-        return format_number(float(operand), self.digits)
 
     def format_title(self, node: Value, max_length: int) -> str:
         """One line: the node's name, with its formula if that fits, or else with its operation."""
@@ -139,10 +116,8 @@ class ScalarDiagram:
         if not selection.omitted_parent_counts:
             return []
         total, count = len(selection.node_indices), len(selection.nodes)
-        if total > count:
-            omitted = format_count(total - count, "node")
-        else:
-            omitted = format_count(sum(selection.omitted_parent_counts.values()), "arrow")
+        arrow_count = selection.omitted_parent_counts.total()
+        omitted = format_count(total - count, "node") if total > count else format_count(arrow_count, "arrow")
         rule = " Kept: the nearest, then the steepest." if selection.is_summary else ""
         return [f"Showing {count:,} of {total:,} nodes. Left out: {omitted}.{rule}"]
 
@@ -152,14 +127,11 @@ class ScalarDiagram:
         """Positions from left to right, for nodes and edge labels of these sizes."""
         selection = self.selection
         graph = style.make_graph(rankdir="LR", nodesep="0.3", ranksep="0.22", nslimit="4")
-        graph.node_attr.update(shape="plain")
         for node in selection.nodes:
             graph.node(selection.get_node_id(node), _format_spacer(node_sizes[node]))
         for edge in selection.edges:
-            edge_id, endpoints = (
-                selection.get_edge_id(edge),
-                map(selection.get_node_id, (edge.parent, edge.node)),
-            )
+            edge_id = selection.get_edge_id(edge)
+            endpoints = map(selection.get_node_id, (edge.parent, edge.node))
             graph.edge(*endpoints, _format_spacer(label_sizes[edge]), id=edge_id, key=edge_id)
         output = json.loads(Drawing(graph).render("json0"))
 
@@ -175,10 +147,6 @@ class ScalarDiagram:
         corners = [corner for box in all_boxes for corner in ((box.left, box.top), (box.right, box.bottom))]
         bounds = compute_bounds([*corners, *(point for c in connectors.values() for point in c.points)])
         return GraphLayout(boxes, connectors, bounds)
-
-
-def _parenthesize_operand(operand: str) -> str:
-    return operand if _OPERATOR_CHARACTERS.isdisjoint(operand) else f"({operand})"
 
 
 def _format_spacer(size: Size) -> str:

@@ -49,9 +49,7 @@ def _join_paths(first_path: str, midpoint: str, second_path: str) -> str:
         return ""
     first, second = first_path.split(), second_path.split()
     # Arrowheads are the tokens "s,x,y" and "e,x,y", which precede the control points.
-    arrowheads = [token for token in first if token[0] == "s"] + [
-        token for token in second if token[0] == "e"
-    ]
+    arrowheads = [*(x for x in first if x[0] == "s"), *(x for x in second if x[0] == "e")]
     points = [token for token in (*first, midpoint, midpoint, *second) if token[0] not in "se"]
     return " ".join([*arrowheads, *points])
 
@@ -59,8 +57,6 @@ def _join_paths(first_path: str, midpoint: str, second_path: str) -> str:
 def _copy_cluster_bounds(source: Any, target: Any) -> None:
     for subgraph in source.subgraphs():
         if "cluster" in (subgraph.name or "") and subgraph.graph_attr.get("bb"):
-            target_subgraph = target.get_subgraph(subgraph.name)
-            target_subgraph.graph_attr.update(
-                {key: subgraph.graph_attr.get(key) or "" for key in ("bb", "lp")}
-            )
-            _copy_cluster_bounds(subgraph, target_subgraph)
+            cluster = target.get_subgraph(subgraph.name)
+            cluster.graph_attr.update({key: subgraph.graph_attr.get(key) or "" for key in ("bb", "lp")})
+            _copy_cluster_bounds(subgraph, cluster)

@@ -1,20 +1,27 @@
 """A finished picture, rendered for a file or a notebook by the Graphviz inside pygraphviz."""
 
-import json
+import ctypes
 import os
 import threading
+from functools import cache
+from html import escape
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 lazy import pygraphviz
 
 from autodiff._internal.files import write_whole
-from autodiff.drawing.fonts import load_fonts
 from autodiff.drawing.placement import assign_positions
 
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 _PNG_DPI, _CSS_DPI = 144, 96
 _graphviz_lock = threading.Lock()  # Graphviz has global state
+
+_FONT_CONFIGURATION = """<fontconfig>
+  <dir>{}</dir> <dir>/usr/share/fonts</dir> <dir>/usr/local/share/fonts</dir> <dir prefix="xdg">fonts</dir>
+  <dir>~/.fonts</dir> <dir>/System/Library/Fonts</dir> <cachedir prefix="xdg">fontconfig</cachedir>
+</fontconfig>"""
 
 
 class Drawing:
@@ -30,27 +37,18 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as svg, png, pdf or dot, according to the suffix of `path`."""
-        match _FORMATS.get(Path(path).suffix.lower()):
-            case None:
-                raise ValueError(
-                    f"cannot save a drawing as {os.fspath(path)!r}: end the name in .svg, .png, .pdf or .dot"
-                )
-            case "svg":
-                write_whole(path, self.svg().encode())
-            case "dot":
-                write_whole(path, self.graph.source.encode())
-            case file_format:
-                write_whole(path, self.render(file_format))
-
-    def measure_size(self) -> tuple[float, float]:
-        """The width and height of the picture, in points."""
-        left, bottom, right, top = map(float, json.loads(self.render("json0"))["bb"].split(","))
-        return right - left, top - bottom
+        name = os.fspath(path)
+        if (file_format := _FORMATS.get(Path(path).suffix.lower())) is None:
+            raise ValueError(f"cannot save a drawing as {name!r}: end the name in .svg, .png, .pdf or .dot")
+        if file_format in ("svg", "dot"):
+            write_whole(path, (self.svg() if file_format == "svg" else self.graph.source).encode())
+        else:
+            write_whole(path, self.render(file_format))
 
     def render(self, file_format: str) -> bytes:
         """The picture in one of Graphviz's output formats, such as "png" or "pdf"."""
         with _graphviz_lock:
-            load_fonts()
+            _load_fonts()
             graph = pygraphviz.AGraph(string=self.graph.source)
             engine = graph.graph_attr.get("layout") or self.graph.engine
             if engine == "dot":
@@ -70,3 +68,19 @@ class Drawing:
 
     def __repr__(self) -> str:
         return "<Drawing: .save(path) writes it as svg, png, pdf or dot>"
+
+
+@cache
+def _load_fonts() -> None:
+    """Give Graphviz's Fontconfig the system's fonts and Matplotlib's DejaVu Sans, for a machine with none.
+
+    Left to start by itself, it would also read settings that are newer than it is, and warn on stderr.
+    """
+    library = ctypes.CDLL(pygraphviz._graphviz.__file__)
+    if hasattr(library, "FcConfigCreate"):  # on Windows, Graphviz finds fonts without Fontconfig
+        directory = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
+        library.FcConfigCreate.restype = ctypes.c_void_p
+        configuration = ctypes.c_void_p(library.FcConfigCreate())
+        source = os.fsencode(_FONT_CONFIGURATION.format(escape(str(directory))))
+        library.FcConfigParseAndLoadFromMemory(configuration, source, True)
+        library.FcConfigSetCurrent(configuration)

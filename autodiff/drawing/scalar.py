@@ -8,21 +8,9 @@ from autodiff.chain_rule import Edge
 from autodiff.drawing import style
 from autodiff.drawing.diagram import ScalarDiagram
 from autodiff.drawing.rendering import Drawing
-from autodiff.drawing.selection import select_subgraph
-from autodiff.drawing.style import (
-    BACKWARD,
-    BLANK,
-    INK,
-    MUTED,
-    NEUTRAL,
-    PANEL,
-    PAPER,
-    format_cell,
-    format_note,
-    format_table,
-    format_text,
-)
-from autodiff.formatting import format_count, format_number
+from autodiff.drawing.selection import Selection
+from autodiff.drawing.style import BACKWARD, INK, MUTED, NEUTRAL, PANEL, PAPER, format_cell, format_text
+from autodiff.formatting import format_count
 from autodiff.value import Value
 
 _DIRECTIONS = ("LR", "RL", "TB", "BT")
@@ -46,7 +34,7 @@ def draw(
     digits      significant digits
     max_nodes   how many nodes to show, up to 400; by default a graph of over 100 is summarised
     """
-    diagram = ScalarDiagram(select_subgraph(root, highlight, depth, max_nodes), digits)
+    diagram = ScalarDiagram(Selection(root, highlight, depth, max_nodes), digits)
     return ScalarRenderer(diagram).make_drawing(direction)
 
 
@@ -65,8 +53,7 @@ class ScalarRenderer:
         if not isinstance(direction, str) or direction.upper() not in _DIRECTIONS:
             raise ValueError(f"direction must be one of {', '.join(_DIRECTIONS)}, but got {direction!r}")
         graph = style.make_graph(rankdir=direction.upper(), nodesep="0.18", ranksep="0.28", nslimit="4")
-        graph.attr(label=style.format_legend([*self._format_legend(), *map(format_note, notes)]))
-        graph.node_attr.update(shape="plain")
+        self._add_legend(graph, notes)
         graph.edge_attr.update(arrowsize="0.6")
         for node in self.selection.nodes:
             node_id = self.selection.get_node_id(node)
@@ -87,7 +74,7 @@ class ScalarRenderer:
         return self.flows.get(edge) == 0 and math.isnan(edge.local_grad * self.diagram.grads[edge.node])
 
     def _format_number(self, x: float, is_given: bool = False) -> str:
-        return format_number(x, self.diagram.digits) if self.answers or is_given else BLANK
+        return style.format_answer(x, self.diagram.digits, self.answers or is_given)
 
     def _format_node(self, node: Value) -> str:
         diagram, is_emphasized = self.diagram, self._is_emphasized(node)
@@ -105,7 +92,9 @@ class ScalarRenderer:
             grad_text = self._format_number(grad, node is self.selection.root)
             rows.append(_format_row("grad", grad_text, grad_color, fill))
         border = 2 if node is self.selection.highlight else 1
-        return format_table(rows, border=border, color=MUTED if is_emphasized else _FADED, cellpadding=3)
+        return style.format_table(
+            rows, border=border, color=MUTED if is_emphasized else _FADED, cellpadding=3
+        )
 
     def _get_edge_attributes(self, edge: Edge) -> dict[str, str]:
         is_emphasized, scale = self._is_emphasized(edge.parent), self.diagram.flow_scale
@@ -115,14 +104,8 @@ class ScalarRenderer:
         elif edge in self.flows:
             color, width = scale.get_color(self.flows[edge]), scale.get_width(self.flows[edge])
         text = format_text(self._format_number(edge.local_grad), INK if is_emphasized else NEUTRAL, 11)
-        label = format_table(
-            [format_cell(text, width=18)],
-            cellpadding=2,
-            border=1,
-            color=color,
-            bgcolor=PAPER,
-            style="rounded",
-        )
+        frame = {"border": 1, "color": color, "bgcolor": PAPER, "style": "rounded"}
+        label = style.format_table([format_cell(text, width=18)], cellpadding=2, **frame)
         attributes = {"label": f"<{label}>", "color": color, "penwidth": str(width)}
         if self._is_product_overridden(edge):
             attributes |= {"style": "dotted", "penwidth": "1.5"}
@@ -133,22 +116,24 @@ class ScalarRenderer:
         for node, count in selection.omitted_parent_counts.items():
             stub_id = f"cut-{selection.node_indices[node]}"
             text = format_count(count, "more input" if count < len(node.parents) else "input")
-            graph.node(stub_id, f"<{format_note(text + ' ')}>", id=stub_id)
+            graph.node(stub_id, f"<{style.format_note(text + ' ')}>", id=stub_id)
             graph.edge(stub_id, selection.get_node_id(node), id=f"{stub_id}-edge", minlen="2", **dashed)
-        # The labels of several paths would crowd each other, so the legend describes those.
-        label = f"<{format_note(' through nodes left out ')}>" if len(selection.omitted_paths) == 1 else None
-        for k, endpoints in enumerate(selection.omitted_paths.items()):
-            edge_id = f"paths-left-out-{k}" if k else "paths-left-out"
-            graph.edge(*map(selection.get_node_id, endpoints), label, id=edge_id, style="dashed", color=MUTED)
+        for node in selection.distant_nodes:
+            endpoints = map(selection.get_node_id, (node, selection.root))
+            graph.edge(
+                *endpoints, id=f"paths-left-out-{selection.node_indices[node]}", style="dashed", color=MUTED
+            )
 
-    def _format_legend(self) -> list[str]:
+    def _add_legend(self, graph: Any, last_notes: Sequence[str]) -> None:
         diagram, selection, lines = self.diagram, self.selection, []
         if selection.edges:
-            lines.append(format_note("The number on an arrow is the local derivative, ∂head/∂tail."))
+            lines.append(style.format_note("The number on an arrow is the local derivative, ∂head/∂tail."))
         if not diagram.grads:
-            lines.append(format_note("No gradients yet: call backward()."))
+            lines.append(style.format_note("No gradients yet: call backward()."))
         elif selection.edges and self.formulas:
-            lines.append(format_note("Going back, it adds that number × the head's grad to the tail's grad."))
+            lines.append(
+                style.format_note("Going back, it adds that number × the head's grad to the tail's grad.")
+            )
         if self.flows and diagram.flow_scale.largest:
             lines.append(style.format_key("What it adds:", diagram.flow_scale))
         notes = []
@@ -161,9 +146,9 @@ class ScalarRenderer:
             if use_count > 1 and selection.omitted_parent_counts:
                 quantity = "all are" if visible_count == use_count else f"{visible_count} are"
                 notes.append(f"{source} is used {use_count:,} times, and {quantity} shown.")
-        if len(selection.omitted_paths) > 1:
-            notes.append("A dashed arrow from a use is the shortest of its paths through nodes left out.")
-        return [*lines, *map(format_note, [*notes, *diagram.describe_omissions()])]
+        if selection.distant_nodes:
+            notes.append("A dashed arrow into the result stands for paths that are left out.")
+        style.add_legend(graph, lines, [*notes, *diagram.describe_omissions(), *last_notes])
 
 
 def _format_row(name: str, number: str, color: str, fill: str) -> str:

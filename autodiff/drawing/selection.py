@@ -2,8 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Collection, Reversible
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from autodiff._internal.errors import describe_type
 from autodiff.chain_rule import Edge
@@ -18,32 +17,65 @@ MAX_USES = 32  # uses of the highlighted node that are shown however far they ar
 MAX_EDGE_SPAN = 1200  # layout time grows with the number of ranks that all edges cross together
 
 
-@dataclass(eq=False)
 class Selection:
-    """The visible part of a graph.
+    """The part of a graph that `draw` shows for these arguments. Nodes in `inputs` are treated as leaves.
 
-    nodes, edges            in topological order, so the root is last
+    nodes, edges            the visible ones, in topological order, so the root is last
     node_indices            every node's index in the topological order of the whole graph
     omitted_parent_counts   for each visible node with omitted incoming edges, their number
-    use_count               how many edges, visible or not, leave `highlight`
-    omitted_paths           {a distant user of `highlight`: the visible node that it reaches by omitted ones}
     path_nodes              the nodes, visible or not, on any path from `highlight` to the root
+    use_count               how many edges, visible or not, leave `highlight`
+    distant_nodes           its visible users, or itself, whose paths to the root are omitted
     is_summary              whether a size limit, and not only `depth`, caused an omission
     """
 
-    nodes: list[Value]
-    edges: list[Edge]
-    node_indices: dict[Value, int]
-    omitted_parent_counts: dict[Value, int]
-    highlight: Value | None
-    use_count: int
-    path_nodes: set[Value]
-    omitted_paths: dict[Value, Value]
-    is_summary: bool
+    def __init__(
+        self,
+        root: Value,
+        highlight: Value | None = None,
+        depth: int | None = None,
+        max_nodes: int | None = None,
+        inputs: Collection[Value] = (),
+    ) -> None:
+        if not isinstance(root, Value):
+            raise TypeError(
+                f"expected the one Value at the end of a computation, but got {describe_type(root)}; "
+                "for several outputs take their autodiff.sum, and for a network or a pass use nn.draw"
+            )
+        self.root, self.highlight, self._inputs = root, highlight, set(inputs)
+        self.node_indices = indices = {node: k for k, node in enumerate(topological_order(root))}
+        self.path_nodes = _find_dependents(highlight, indices)
+        max_depth = len(indices) if depth is None else validate_integer("depth", depth, 0)
+        limit = (
+            DEFAULT_MAX_NODES if max_nodes is None else validate_integer("max_nodes", max_nodes, 1, MAX_NODES)
+        )
 
-    @property
-    def root(self) -> Value:
-        return self.nodes[-1]
+        uses = [
+            Edge(node, k) for node in self.path_nodes for k, x in enumerate(node.parents) if x is highlight
+        ]
+        uses.sort(key=lambda use: (-abs(use.local_grad * use.node.grad), indices[use.node]))
+        self.use_count, uses = len(uses), uses[: min(MAX_USES, limit // 2)]
+
+        nodes, edges = self._search_from_root(limit + 1, max_depth, MAX_EDGE_SPAN + 1)
+        self.is_summary = (
+            len(nodes) > limit or len(edges) > 3 * limit or _compute_edge_span(edges) > MAX_EDGE_SPAN
+        )
+        if self.is_summary:
+            # Half of the limit is the most for the parents of one wide node.
+            limit, max_parents = max(limit - len(uses) - bool(self.use_count), 1), max(limit // 2, 1)
+            if max_nodes is None:
+                limit, max_parents = SUMMARY_NODES, SUMMARY_PARENTS
+                max_depth = SUMMARY_DEPTH if depth is None else depth
+            nodes, edges = self._search_from_root(limit, max_depth, max_parents)
+            while _compute_edge_span(edges) > MAX_EDGE_SPAN:
+                nodes, edges = self._search_from_root(len(nodes) * 3 // 4, max_depth, max_parents)
+
+        added_nodes = set() if highlight is None else {highlight, *(use.node for use in uses)} - nodes
+        self.distant_nodes = sorted(added_nodes - {use.parent for use in uses}, key=indices.__getitem__)
+        self.nodes = sorted(nodes | added_nodes, key=indices.__getitem__)
+        self.edges = sorted({*edges, *uses}, key=lambda edge: (indices[edge.node], edge.k))
+        parent_counts = Counter({node: len(node.parents) for node in self.nodes if node not in self._inputs})
+        self.omitted_parent_counts = parent_counts - Counter(edge.node for edge in self.edges)
 
     def get_node_id(self, node: Value) -> str:
         """The node's id in the SVG, which does not depend on what else is visible."""
@@ -53,111 +85,28 @@ class Selection:
         """The edge's id in the SVG."""
         return f"edge-{self.node_indices[edge.node]}-{edge.k}"
 
-
-def select_subgraph(
-    root: Value,
-    highlight: Value | None = None,
-    depth: int | None = None,
-    max_nodes: int | None = None,
-    inputs: Collection[Value] = (),
-) -> Selection:
-    """What `draw` shows for these arguments. Nodes in `inputs` are treated as leaves."""
-    if not isinstance(root, Value):
-        raise TypeError(
-            f"expected the one Value at the end of a computation, but got {describe_type(root)}; "
-            "for several outputs take their autodiff.sum, and for a network or a pass use nn.draw"
-        )
-    node_indices = {node: k for k, node in enumerate(topological_order(root))}
-    max_depth = len(node_indices) if depth is None else validate_integer("depth", depth, 0)
-    node_limit = validate_integer(
-        "max_nodes", DEFAULT_MAX_NODES if max_nodes is None else max_nodes, 1, MAX_NODES
-    )
-    path_nodes, leaves = _find_dependents(highlight, node_indices), set(inputs)
-
-    nodes, edges = _search_from_root(root, node_limit + 1, max_depth, MAX_EDGE_SPAN + 1, leaves, path_nodes)
-    is_summary = (
-        len(nodes) > node_limit or len(edges) > 3 * node_limit or _compute_edge_span(edges) > MAX_EDGE_SPAN
-    )
-    uses = _find_uses(highlight, node_indices)
-    visible_uses = uses[: MAX_USES if max_nodes is None else min(MAX_USES, node_limit // 2)]
-    if is_summary:
-        max_parents = max(node_limit // 2, 1)  # so that one wide node does not use the whole limit
-        node_limit = max(node_limit - len(visible_uses) - bool(uses), 1)
-        if max_nodes is None:
-            node_limit, max_parents = SUMMARY_NODES, SUMMARY_PARENTS
-            max_depth = SUMMARY_DEPTH if depth is None else depth
-        while True:
-            nodes, edges = _search_from_root(root, node_limit, max_depth, max_parents, leaves, path_nodes)
-            if _compute_edge_span(edges) <= MAX_EDGE_SPAN:
-                break
-            node_limit = len(nodes) * 3 // 4
-    omitted_paths = {}
-    if highlight is not None:
-        distant_nodes = {highlight, *(use.node for use in visible_uses)} - nodes
-        unconnected_nodes = distant_nodes - {use.parent for use in visible_uses}
-        omitted_paths = _connect_distant_nodes(unconnected_nodes, nodes, node_indices)
-        nodes |= distant_nodes
-        edges = list({*edges, *visible_uses, *(e for e in omitted_paths.values() if e.parent in nodes)})
-
-    ordered_nodes = sorted(nodes, key=node_indices.__getitem__)
-    edges.sort(key=lambda edge: (node_indices[edge.node], edge.k))
-    parent_counts = Counter({node: len(node.parents) for node in ordered_nodes if node not in leaves})
-    return Selection(
-        nodes=ordered_nodes,
-        edges=edges,
-        node_indices=node_indices,
-        omitted_parent_counts=dict(parent_counts - Counter(edge.node for edge in edges)),
-        highlight=highlight,
-        use_count=len(uses),
-        path_nodes=path_nodes,
-        omitted_paths={n: e.node for n in ordered_nodes if (e := omitted_paths.get(n)) and e.parent is not n},
-        is_summary=is_summary,
-    )
-
-
-def _find_uses(highlight: Value | None, nodes: Collection[Value]) -> list[Edge]:
-    """The edges out of `highlight`, in descending order of what they add to its gradient."""
-    if highlight is None:
-        return []
-    uses = [Edge(node, k) for node in nodes for k, parent in enumerate(node.parents) if parent is highlight]
-    return sorted(uses, key=lambda use: -abs(use.local_grad * use.node.grad))
-
-
-def _connect_distant_nodes(
-    distant_nodes: set[Value], near_nodes: set[Value], nodes: Reversible[Value]
-) -> dict[Value, Edge]:
-    """For each distant node, the last edge of a shortest path from it into `near_nodes`."""
-    paths: dict[Value, tuple[int, Edge]] = {}
-    for node in reversed(nodes) if distant_nodes else ():
-        for k, parent in enumerate(node.parents):
-            length, last_edge = (0, Edge(node, k)) if node in near_nodes else paths[node]
-            if parent not in paths or length + 1 < paths[parent][0]:
-                paths[parent] = (length + 1, last_edge)
-    return {node: paths[node][1] for node in distant_nodes}
-
-
-def _search_from_root(
-    root: Value, max_nodes: int, max_depth: int, max_parents: int, leaves: set[Value], path_nodes: set[Value]
-) -> tuple[set[Value], list[Edge]]:
-    """A best-first search: highlighted nodes, then the nearest, then the largest local derivatives."""
-    nodes, edges = {root}, []
-    queue = [(False, 0, 0, root)]
-    while queue:
-        _, depth, _, node = heapq.heappop(queue)
-        if depth == max_depth or node in leaves:
-            continue
-        priorities = [
-            (parent not in path_nodes, -abs(local_grad), -abs(parent.data), k)
-            for k, (parent, local_grad) in enumerate(zip(node.parents, node.local_grads))
-        ]
-        for is_off_path, _, _, k in heapq.nsmallest(max_parents, priorities):
-            parent = node.parents[k]
-            if parent not in nodes and len(nodes) < max_nodes:
-                nodes.add(parent)
-                heapq.heappush(queue, (is_off_path, depth + 1, len(nodes), parent))
-            if parent in nodes:
-                edges.append(Edge(node, k))
-    return nodes, edges
+    def _search_from_root(
+        self, max_nodes: int, max_depth: int, max_parents: int
+    ) -> tuple[set[Value], list[Edge]]:
+        """A best-first search: highlighted nodes, then the nearest, then the largest local derivatives."""
+        nodes, edges = {self.root}, []
+        queue = [(False, 0, 0, self.root)]
+        while queue:
+            _, depth, _, node = heapq.heappop(queue)
+            if depth == max_depth or node in self._inputs:
+                continue
+            priorities = [
+                (parent not in self.path_nodes, -abs(local_grad), -abs(parent.data), k)
+                for k, (parent, local_grad) in enumerate(zip(node.parents, node.local_grads))
+            ]
+            for is_off_path, _, _, k in heapq.nsmallest(max_parents, priorities):
+                parent = node.parents[k]
+                if parent not in nodes and len(nodes) < max_nodes:
+                    nodes.add(parent)
+                    heapq.heappush(queue, (is_off_path, depth + 1, len(nodes), parent))
+                if parent in nodes:
+                    edges.append(Edge(node, k))
+        return nodes, edges
 
 
 def _compute_edge_span(edges: list[Edge]) -> int:

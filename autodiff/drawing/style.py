@@ -8,6 +8,7 @@ from typing import Any
 
 lazy import graphviz
 
+from autodiff.drawing.geometry import Point, format_point
 from autodiff.formatting import format_number
 
 POSITIVE, NEGATIVE = "#1f77c4", "#ee8419"  # blue and orange, which color-blind readers can tell apart
@@ -17,7 +18,6 @@ FONT = "DejaVu Sans,Verdana,sans-serif"  # the first has every sub- and superscr
 TITLE_FONT_SIZE, NOTE_FONT_SIZE = 15, 11
 TITLE_ID, TITLE_LINE_HEIGHT = "title", 24
 MIN_LINE_WIDTH, MAX_LINE_WIDTH = 0.6, 4.5  # points
-BLANK = "________"  # where a homework sheet leaves out an answer
 
 _UNPRINTABLE_CATEGORIES = ("Cc", "Cs", "Cn")  # control characters, lone surrogates and unassigned codes
 
@@ -76,23 +76,21 @@ def make_graph(**attributes: str) -> Any:
     """An empty `graphviz.Digraph`. Its background is white, so that it is legible on a dark page."""
     font = {"fontname": FONT, "fontsize": "12", "fontcolor": INK}
     defaults = {"bgcolor": PAPER, "pad": "0.2", "labeljust": "l", "outputorder": "edgesfirst"}
-    return graphviz.Digraph(
-        "picture", graph_attr=font | defaults | attributes, node_attr=font, edge_attr=font
-    )
+    graph_attr, node_attr = font | defaults | attributes, font | {"shape": "plain"}
+    return graphviz.Digraph("picture", graph_attr=graph_attr, node_attr=node_attr, edge_attr=font)
 
 
-def add_title(graph: Any, heading: str | None, description: str = "") -> None:
-    """Add a bold `heading` and a `description` above a graph, as a node: its label is the legend."""
-    lines = [(line, True) for line in (heading or "").splitlines()] + [(description, False)] * bool(
-        description
-    )
-    cells = [
-        format_cell(format_text(text, INK, TITLE_FONT_SIZE, bold), height=TITLE_LINE_HEIGHT)
-        for text, bold in lines
-    ]
-    if cells:
-        height = str(len(cells) * TITLE_LINE_HEIGHT / 72)
-        graph.node(TITLE_ID, f"<{format_table(cells)}>", id=TITLE_ID, height=height)
+def add_title(graph: Any, heading: str | None, description: str = "", bottom: Point | None = None) -> None:
+    """Add a bold `heading` and a `description` above a graph, as a node: its label is the legend.
+
+    In a graph that has its own positions, the title stands on the point `bottom`.
+    """
+    texts = [format_text(line, INK, TITLE_FONT_SIZE, bold=True) for line in (heading or "").splitlines()]
+    texts += [format_text(description, INK, TITLE_FONT_SIZE)] if description else []
+    if height := len(texts) * TITLE_LINE_HEIGHT:
+        table = format_table(format_cell(text, height=TITLE_LINE_HEIGHT) for text in texts)
+        position = bottom and format_point((bottom[0], bottom[1] - height / 2))
+        graph.node(TITLE_ID, f"<{table}>", id=TITLE_ID, height=str(height / 72), pos=position)
 
 
 # Pieces of Graphviz's HTML-like labels. All text goes through `format_text`.
@@ -108,6 +106,11 @@ def format_text(text: str, color: str = INK, size: float = 12, bold: bool = Fals
         escaped = html.escape(visible.replace("\\", "\\\\")) or " "  # Graphviz would expand \N, \G and so on
         lines.append(f"<b>{escaped}</b>" if bold else escaped)
     return f'<font color="{color}" point-size="{size:g}">{"<br/>".join(lines)}</font>'
+
+
+def format_answer(x: float, digits: int, is_visible: bool) -> str:
+    """A number as plain text, or the blank that a homework sheet has in its place."""
+    return format_number(float(x), digits) if is_visible else "________"
 
 
 def format_note(text: str) -> str:
@@ -135,19 +138,19 @@ def format_key(title: str, scale: Scale, fills: bool = False, signed: bool = Tru
     parts = [(format_note(title), round(estimate_text_width(title, NOTE_FONT_SIZE)) + 14)]
     for fraction in (-1, -0.25, 0.25, 1) if signed else (0.05, 0.25, 1):
         x = fraction * scale.largest
-        height, color = (12, scale.get_tint(x)) if fills else (round(scale.get_width(x)), scale.get_color(x))
+        height = 12 if fills else round(scale.get_width(x))
+        color = scale.get_tint(x) if fills else scale.get_color(x)
         size = {"width": 22, "height": height, "fixedsize": "true"}
         number = format_number(x, 2)
         parts.append((format_table([format_cell(bgcolor=color, **size)], **size), 27))
         parts.append((format_note(number), round(estimate_text_width(number, NOTE_FONT_SIZE)) + 18))
     row = "".join(format_cell(markup, width=width, align="left") for markup, width in parts)
     # A fixed size keeps Graphviz from stretching this line to the length of the longest.
-    return format_table(
-        [row], width=sum(width for _, width in parts) + 20, height=20, fixedsize="true", align="left"
-    )
+    total_width = sum(width for _, width in parts) + 20
+    return format_table([row], width=total_width, height=20, fixedsize="true", align="left")
 
 
-def format_legend(lines: Iterable[str]) -> str:
-    """The label that goes under a picture, from lines of markup."""
-    rows = (format_cell(line, align="left", balign="left") for line in lines)
-    return f"<{format_table([format_cell(height=8), *rows], cellpadding=2)}>"
+def add_legend(graph: Any, lines: Iterable[str], notes: Iterable[str]) -> None:
+    """Put lines of markup under the picture, and under those the `notes`, which are plain text."""
+    rows = (format_cell(line, align="left", balign="left") for line in (*lines, *map(format_note, notes)))
+    graph.attr(label=f"<{format_table([format_cell(height=8), *rows], cellpadding=2)}>")

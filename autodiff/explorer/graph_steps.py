@@ -5,7 +5,7 @@ from html import escape
 
 from autodiff.chain_rule import Edge
 from autodiff.drawing.diagram import ScalarDiagram
-from autodiff.drawing.selection import select_subgraph
+from autodiff.drawing.selection import Selection
 from autodiff.drawing.style import NEUTRAL, truncate_text
 from autodiff.explorer.graph_svg import MAX_TITLE_LENGTH, format_graph_svg
 from autodiff.explorer.markup import format_element, format_legend_entry
@@ -22,7 +22,7 @@ class GraphPageBuilder:
     """The gradients are the narrator's own, so no node's `.grad` is read or changed."""
 
     def __init__(self, root: Value, digits: int) -> None:
-        self.selection, self.narrator = select_subgraph(root), GraphNarrator(root)
+        self.selection, self.narrator = Selection(root), GraphNarrator(root)
         self.typesetter = Typesetter(digits)
         grads = {node: self.narrator.chain.get_grad(node) for node in self.selection.nodes}
         self.diagram = ScalarDiagram(self.selection, digits, self.narrator.format_name, grads)

@@ -53,16 +53,26 @@ def is_log_scale(values: Any) -> bool:
     return bool(finite.size and 0 < finite.min() < finite.max() / LOG_SCALE_RATIO)
 
 
+def get_recorded_table(p: Pass, name: str) -> Array:
+    """A recorded name's values and gradients, shaped (2, examples, calls, width), with NaN for padding.
+
+    In an example that has a target of −1, padding is each call whose δ is 0 throughout, whichever position it
+    belongs to. A call that is padding in every example keeps its zeros, so that it has a mean.
+    """
+    table = np.array([p.values[name], p.grads[name]])
+    is_padding = (np.nan_to_num(table[1]) == 0).all(axis=-1) & np.equal(p.Y, -1).any(axis=1, keepdims=True)
+    table[:, is_padding & ~is_padding.all(axis=0)] = np.nan
+    return table
+
+
 def get_recorded_series(p: Pass, name: str | None = None) -> dict[str, dict[int, Array]]:
     """{name: {call: each node's mean |δ| over the examples}}, for `name` or for every recorded name."""
     series: dict[str, dict[int, Array]] = {}
     for key in p.grads if name is None else [name]:
-        series[key] = {}
-        for call, rows in enumerate(abs(p.grads[key]).swapaxes(0, 1)):
-            is_recorded = ~np.isnan(p.values[key][:, call]).all(axis=0)  # NaN pads shorter calls and examples
-            if is_recorded.any():
-                series[key][call] = np.nanmean(rows[:, is_recorded], axis=0)
-    return {key: calls for key, calls in series.items() if calls}
+        for call, (values, grads) in enumerate(np.moveaxis(get_recorded_table(p, key), 2, 0)):
+            if (is_recorded := ~np.isnan(values).all(axis=0)).any():
+                series.setdefault(key, {})[call] = np.nanmean(abs(grads[:, is_recorded]), axis=0)
+    return series
 
 
 class DecisionMap:
@@ -94,9 +104,8 @@ class DecisionMap:
         start, stop = self.X.min(axis=0) - margins, self.X.max(axis=0) + margins
         self.grid = tuple(np.meshgrid(*np.linspace(start, stop, resolution).T))
 
-        activation = (
-            net.activations[-1] if isinstance(net, MLP) else infer_output_activation(net(self.X[0].tolist()))
-        )
+        example = self.X[0].tolist()
+        activation = net.activations[-1] if isinstance(net, MLP) else infer_output_activation(net(example))
         try:
             is_positive, threshold = metrics.infer_decision_rule(outputs, self.Y, activation)
             self.task = "multiclass" if threshold is None else "binary" if output_count == 1 else "multilabel"

@@ -18,7 +18,7 @@ from pictures import BLUE, ORANGE, Picture, parse_number
 import autodiff
 from autodiff import Value, draw
 from autodiff.drawing.diagram import ScalarDiagram
-from autodiff.drawing.selection import select_subgraph
+from autodiff.drawing.selection import Selection
 
 
 def make_product():
@@ -40,7 +40,7 @@ def test_nodes_show_data_and_grad_and_edges_show_local_derivatives():
     c.backward()
     picture = Picture(draw(c))
     assert picture.get_lines("node-0") == ["a", "data", "2", "grad", "−3"]
-    assert picture.get_lines("node-2") == ["c", " = a × b", "data", "−6", "grad", "1"]
+    assert picture.get_lines("node-2") == ["c", " = a · b", "data", "−6", "grad", "1"]
     assert (picture.get_lines("edge-2-0"), picture.get_lines("edge-2-1")) == (["−3"], ["2"])
 
 
@@ -70,7 +70,7 @@ def test_constant_has_no_node():
     y = 3 * Value(2.0, "x")
     y.backward()
     picture = Picture(draw(y))
-    assert " = 3 × x" in picture.get_lines()
+    assert " = 3 · x" in picture.get_lines()
     assert picture.get_lines().count("grad") == 2 and len(picture.get_ids("edge-")) == 1
 
 
@@ -95,7 +95,8 @@ def test_formula_lists_operands_in_order(name):
         for label in "PQR"[: 2 if name == "dot" else len(op.slopes)]
     ]
     formula = Picture(draw(op(*operands))).get_lines(f"node-{len(operands)}")[1]
-    assert [c for c in formula if c in "PQR"] == [x.label for x in operands]
+    expected = list("QPR") if name == "where" else [x.label for x in operands]  # Q if P; R otherwise
+    assert [c for c in formula if c in "PQR"] == expected
 
 
 @pytest.mark.parametrize("name", ["sum", "dot", "+", "**", "identity", "where"])
@@ -106,7 +107,7 @@ def test_user_operation_with_builtin_name_is_written_as_call(name):
 
 def test_compound_operand_names_are_parenthesized():
     assert " = −(a + b)" in Picture(draw(-Value(1.0, "a + b"))).get_lines()
-    assert " = 1 / (a*b)" in Picture(draw(1 / Value(1.0, "a*b"))).get_lines()
+    assert " = 1/(a*b)" in Picture(draw(1 / Value(1.0, "a*b"))).get_lines()
 
 
 def test_unchosen_branch_with_undefined_derivative_carries_zero():
@@ -114,7 +115,7 @@ def test_unchosen_branch_with_undefined_derivative_carries_zero():
     length = (x * x).sqrt()
     y = autodiff.where(length > 0.5, length, 1.0) + x
     y.backward()
-    diagram = ScalarDiagram(select_subgraph(y))
+    diagram = ScalarDiagram(Selection(y))
     assert sorted(diagram.flows.values()) == [0, 0, 0, 0, 1, 1]
     picture = Picture(draw(y))
     assert picture.get_lines("edge-2-0") == ["undefined"] and picture.get_lines("node-1")[-1] == "0"
@@ -217,7 +218,7 @@ def test_large_graph_is_summarised(build, total):
 def test_distant_highlight_is_visible():
     x, y = make_chain(1000)
     picture = Picture(draw(y, highlight=x))
-    assert picture.get_lines("node-0")[0] == "x" and "paths-left-out" in picture.elements
+    assert picture.get_lines("node-0")[0] == "x" and picture.get_ids("paths-left-out")
 
 
 @pytest.mark.parametrize("options", [{}, {"depth": 2}, {"max_nodes": 10}])
@@ -251,15 +252,18 @@ def test_visible_uses_are_limited_and_counted():
 )
 def test_selection_connects_every_node_to_root(count, highlight_index, depth, max_nodes):
     nodes = autodiff.topological_order(root := make_random_dag(count))
-    selection = select_subgraph(root, nodes[highlight_index % count], depth, max_nodes)
-    endpoints = [*((edge.parent, edge.node) for edge in selection.edges), *selection.omitted_paths.items()]
+    selection = Selection(root, nodes[highlight_index % count], depth, max_nodes)
+    endpoints = [
+        *((edge.parent, edge.node) for edge in selection.edges),
+        *((node, selection.root) for node in selection.distant_nodes),
+    ]
     assert {source for source, _ in endpoints} == set(selection.nodes) - {root}
     assert {target for _, target in endpoints} <= set(selection.nodes)
 
 
 def test_summary_keeps_largest_derivatives_and_counts_omissions():
     weights = [Value(1.0) for _ in range(500)]
-    selection = select_subgraph(z := autodiff.dot(weights, range(500)))
+    selection = Selection(z := autodiff.dot(weights, range(500)))
     assert selection.nodes == [*weights[-4:], z] and selection.omitted_parent_counts == {z: 496}
 
 
@@ -295,7 +299,7 @@ def test_graph_attributes_are_accepted(attributes):
     drawing = draw(make_product()[2])
     drawing.graph.attr(**attributes)
     picture = Picture(drawing)
-    assert picture.get_lines("node-2")[:2] == ["c", " = a × b"]
+    assert picture.get_lines("node-2")[:2] == ["c", " = a · b"]
     if attributes.get("splines") == "none":
         assert "<path" not in picture.svg
 
@@ -318,22 +322,19 @@ def test_ipython_renders_and_stores_one_image(monkeypatch):
     assert metadata["image/png"]["width"] == pytest.approx(Picture(drawing).width * 96 / 72, abs=2)
 
 
-def test_png_uses_bundled_font_without_system_fonts(tmp_path):
-    (tmp_path / "fonts.conf").write_text("<fontconfig></fontconfig>")
+@pytest.mark.slow
+def test_png_uses_bundled_font_and_writes_nothing_to_stderr(tmp_path):
     code = (
-        "import autodiff, os; "
+        "import re, autodiff, autodiff.drawing.rendering as r; "
+        "r._FONT_CONFIGURATION = re.sub('<dir[^{}<]*</dir>', '', r._FONT_CONFIGURATION); "  # no system fonts
         "a, b = (autodiff.draw(autodiff.Value(1.0, letter * 80)).render('png') for letter in 'iW'); "
-        "print(int.from_bytes(b[16:20]) - int.from_bytes(a[16:20]), os.environ['FONTCONFIG_FILE'])"
+        "print(int.from_bytes(b[16:20]) - int.from_bytes(a[16:20]))"
     )
-    environment = os.environ | {
-        "FONTCONFIG_FILE": str(tmp_path / "fonts.conf"),
-        "XDG_CACHE_HOME": str(tmp_path),
-    }
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
-    width_difference, path = process.stdout.split()
     # With no font, all letters are the same box. In DejaVu Sans Bold, W is 1.103 em and i is 0.343 em.
-    assert int(width_difference) == pytest.approx(80 * 24 * (1.103 - 0.343), rel=0.1)
-    assert (path, process.stderr) == (environment["FONTCONFIG_FILE"], "")
+    assert int(process.stdout) == pytest.approx(80 * 24 * (1.103 - 0.343), rel=0.1)
+    assert process.stderr == ""
 
 
 def test_micrograd_style_traversal_with_prev_and_op():

@@ -27,7 +27,7 @@ def write_backprop(network: NetworkFormulas) -> str:
         source = _CodeWriter(network).write_function()
     except (TraceError, SyntaxError, RecursionError) as error:  # the last two are Python's nesting limits
         raise ValueError(f"a function cannot be written as NumPy, because {error}: {_ADVICE}") from None
-    if "np.where(" in source and network.user_code:
+    if "np.where(" in source and any(map(callable, [network.loss_kind, *network.activation_kinds])):
         source = f'@np.errstate(all="ignore")  # np.where also evaluates the branch that it drops\n{source}'
     return "\n\n\n".join(["import numpy as np", *list_helpers(source), source]) + "\n"
 

@@ -6,7 +6,7 @@ A user's function is traced on symbols, and the formula is kept only if it agree
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from nn.activations import Activation, apply_activation
 from nn.equations.symbols import Quantity, get_g_layer, make_g_prime, make_sum, translate_formula
 from nn.network import MLP
 from nn.notation import Notation
-lazy from autodiff.compiler.verification import find_nondeterminism, preserve_state
+lazy from autodiff.compiler.verification import find_nondeterminism
 
 _SAMPLE_SCALES = (0.1, 1.0, 3.0, 30.0) * 6  # of the random points at which a formula is verified
 _MAX_GRADIENT_SIZE = 200_000  # outputs times symbols, for a loss that is not a sum over the outputs
@@ -44,10 +44,8 @@ class NetworkFormulas:
     def __init__(self, net: MLP, loss: losses.Loss, notation: Notation) -> None:
         self.sizes, self.L, self.notation = net.sizes, len(net.sizes), notation
         self.activation_kinds, self.output, self.loss_kind = net.activations, net.activations[-1], loss
-        self.user_code = list(filter(callable, [*net.activations, loss]))
-        with preserve_state(self.user_code) if self.user_code else nullcontext():
-            self.activations = {l: _trace_activation(g, l) for l, g in enumerate(net.activations, 2)}
-            self.loss = _trace_loss(loss, self.output, self.L, net.sizes[-1] if callable(loss) else 1)
+        self.activations = {l: _trace_activation(g, l) for l, g in enumerate(net.activations, 2)}
+        self.loss = _trace_loss(loss, self.output, self.L, net.sizes[-1] if callable(loss) else 1)
 
     def translate_formula(self, formula: Formula) -> Formula:
         """The formula in the notation, with this network's shapes."""

@@ -5,19 +5,25 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 from autodiff.drawing.geometry import Size
 from autodiff.drawing.style import truncate_text
 from autodiff.formatting import format_count, format_number
+from autodiff.formulas import select_largest
 from nn._internal.validation import Array
 from nn.activations import get_activation_name
 from nn.backpropagation import Pass
+from nn.equations.symbols import get_g_layer
 from nn.losses import LOSS_DISPLAY_NAMES
 from nn.network import MLP
 from nn.notation import Notation
-from nn.views.diagram.layout import NetworkLayout, UnitIndex, WeightIndex, compute_network_layout
-from nn.views.diagram.selection import MAX_LAYERS, select_visible_units
+from nn.views.diagram.layout import NetworkLayout, UnitIndex, WeightIndex
+from nn.views.series import compute_mean_magnitude
 
+MAX_LAYERS = 12  # of a deeper network, the first six and the last six are visible
 MAX_NAME_LENGTH = 32  # of a column, a class or an activation
 
 
@@ -33,11 +39,9 @@ def format_weight_id(l: int, j: int, i: int) -> str:
 
 def describe_pass(p: Pass, digits: int) -> str:
     """The example count, loss and λ of a pass, for a title."""
-    parts = [
-        format_count(p.m, "example") if p.m > 1 else "one example",
-        LOSS_DISPLAY_NAMES[p.loss] if isinstance(p.loss, str) else "custom loss",
-    ]
-    return ", ".join([*parts, f"λ = {format_number(p.lam, digits)}"] if p.lam else parts)
+    count = format_count(p.m, "example") if p.m > 1 else "one example"
+    loss = LOSS_DISPLAY_NAMES[p.loss] if isinstance(p.loss, str) else "custom loss"
+    return f"{count}, {loss}" + (f", λ = {format_number(p.lam, digits)}" if p.lam else "")
 
 
 class NetworkDiagram:
@@ -60,7 +64,7 @@ class NetworkDiagram:
         """The visible weights whose target is unit j of layer l."""
         if j == 0 or l - 1 not in self.visible_units:
             return []
-        return [(l - 1, j, i) for i in [0] * self.net.has_bias + self.visible_units[l - 1]]
+        return [(l - 1, j, i) for i in ([0] if self.net.has_bias else []) + self.visible_units[l - 1]]
 
     def get_weights_out_of(self, l: int, i: int) -> list[WeightIndex]:
         """The visible weights whose source is unit i of layer l."""
@@ -85,7 +89,9 @@ class NetworkDiagram:
         """The lines above a layer: its title, then its activation and how many units are visible."""
         lines = [self.notation.get_layer_title(l)]
         if l > 1:
-            lines.append(truncate_text(get_activation_name(self.net.activations[l - 2]), MAX_NAME_LENGTH))
+            name = truncate_text(get_activation_name(self.net.activations[l - 2]), MAX_NAME_LENGTH)
+            is_one_of_several = name == "g" and get_g_layer(self.net.activations, l)
+            lines.append(str(self.notation.get_name("g", l)) if is_one_of_several else name)
         elif "input" not in lines[0]:
             lines.append("input")
         if (count := len(self.visible_units[l])) < self.sizes[l - 1]:
@@ -115,19 +121,32 @@ class NetworkDiagram:
         return [f"{note}."]
 
     def compute_layout(
-        self,
-        unit_sizes: Mapping[int, Size],
-        label_size: Size | None = None,
-        min_column_width: float = 0,
-        has_arrowheads: bool = False,
+        self, unit_sizes: Mapping[int, Size], label_size: Size | None = None, **options: Any
     ) -> NetworkLayout:
-        """Positions, given the size of a unit in each visible layer and that of a weight's label."""
-        return compute_network_layout(
-            self.sizes,
-            self.visible_units,
-            self.net.has_bias,
-            unit_sizes,
-            label_size,
-            min_column_width,
-            has_arrowheads,
+        """Positions for units and weight labels of these sizes. `options` are those of `NetworkLayout`."""
+        return NetworkLayout(
+            self.sizes, self.visible_units, self.net.has_bias, unit_sizes, label_size, **options
         )
+
+
+def select_visible_units(subject: MLP | Pass, max_units: int = 10) -> dict[int, list[int]]:
+    """{layer: its visible units, from 1 and in order}, with at most `max_units` in a layer."""
+    layers = list(range(1, len(subject.sizes) + 1))
+    if len(layers) > MAX_LAYERS:
+        layers = layers[: MAX_LAYERS // 2] + layers[-MAX_LAYERS // 2 :]
+    return {l: [k + 1 for k in select_largest(_score_units(subject, l), max_units)] for l in layers}
+
+
+def _score_units(subject: MLP | Pass, l: int) -> Array:
+    """In a network, a unit's weights. In a pass, its |δ|, or for an input the gradients of its weights."""
+    if isinstance(subject, MLP) and l == len(subject.sizes):
+        return np.asarray(abs(subject.theta[l - 1]).sum(axis=1))
+    if isinstance(subject, MLP) or l == 1:
+        matrix = subject.theta[l] if isinstance(subject, MLP) else subject.Delta[l]
+        return np.asarray(abs(matrix[:, 1:]).sum(axis=0))
+    scores = compute_mean_magnitude(subject.delta[l])
+    if l == len(subject.sizes):  # the predicted and the target output come first
+        scores[np.atleast_2d(subject.a[l]).mean(axis=0).argmax()] = np.inf
+        if subject.Y.shape[1] == len(scores):  # a user's loss may take targets of another width
+            scores[subject.Y.mean(axis=0).argmax()] = np.inf
+    return scores

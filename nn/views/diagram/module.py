@@ -1,6 +1,6 @@
 """The drawing of any Module's pass, folded to its recorded groups and parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Any
 
@@ -8,90 +8,52 @@ import numpy as np
 
 from autodiff import Value
 from autodiff.drawing import Drawing, style
-from autodiff.drawing.style import (
-    BACKWARD,
-    BLANK,
-    INK,
-    MUTED,
-    PANEL,
-    PAPER,
-    Scale,
-    format_cell,
-    format_note,
-    format_table,
-    format_text,
-    truncate_text,
-)
-from autodiff.formatting import format_count, format_number
+from autodiff.drawing.style import BACKWARD, INK, MUTED, PANEL, PAPER, Scale, format_cell, format_text
+from autodiff.formatting import format_count
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.notation import Notation
 from nn.views.diagram.description import MAX_NAME_LENGTH, describe_pass
-from nn.views.diagram.groups import FoldedDiagram, ParameterGroup, RecordedGroup
+from nn.views.diagram.folding import FoldedDiagram, ParameterGroup, RecordedGroup
 from nn.views.diagram.options import DrawOptions
 
-SLIDE_SIZE = (1300, 800)  # points
 MAX_VECTOR_LENGTH = 6  # numbers of x, y or the output in the legend
-CALL_LIMITS = (6, 4, 3)  # boxes for each recorded name, in the order in which they are tried
-MAX_UNROLLED_BOXES, MAX_UNROLLED_EDGES = 12, 24
-
-
-def draw_module(p: Pass, notation: Notation, options: DrawOptions, max_rows: int) -> Drawing:
-    """The most detailed folding that is legible on a slide, or else one box for each recorded name."""
-    example = p if p.m == 1 else p.example(0)
-    call_counts = [len(calls) for calls in example.recorded_nodes.values()]
-    for max_calls in dict.fromkeys(min(limit, max(call_counts, default=1)) for limit in CALL_LIMITS):
-        if max_calls == 1 or sum(min(count, max_calls) for count in call_counts) > MAX_UNROLLED_BOXES:
-            continue
-        diagram = FoldedDiagram(p, example, max_calls)
-        if len(diagram.flows) <= MAX_UNROLLED_EDGES:
-            drawing = ModuleRenderer(p, diagram, notation, options, max_rows).make_drawing()
-            width, height = drawing.measure_size()
-            if width <= SLIDE_SIZE[0] and height <= SLIDE_SIZE[1]:
-                return drawing
-    drawing = ModuleRenderer(p, FoldedDiagram(p, example, 1), notation, options, max_rows).make_drawing()
-    if drawing.measure_size()[0] > 1.5 * SLIDE_SIZE[0]:  # a page scrolls down, but shrinks a wide picture
-        drawing.graph.graph_attr["rankdir"] = "TB"
-    return drawing
+MAX_CALL_BOXES = 6  # which fit on a slide; the names that were recorded several times share them
+MAX_BOXES_IN_ROW = 10  # more run downwards, since a page scrolls down but shrinks a wide picture
 
 
 class ModuleRenderer:
-    """Writes a FoldedDiagram as DOT. A box with over `max_rows` numbers shows their means."""
+    """Folds a pass, and writes it as DOT. A box with over `max_rows` numbers shows their means."""
 
-    def __init__(
-        self, p: Pass, diagram: FoldedDiagram, notation: Notation, options: DrawOptions, max_rows: int
-    ) -> None:
-        self.p, self.diagram, self.options, self.max_rows = p, diagram, options, max_rows
+    def __init__(self, p: Pass, notation: Notation, options: DrawOptions, max_rows: int) -> None:
+        self.p, self.notation, self.options, self.max_rows = p, notation, options, max_rows
         self.delta_symbol, self.cost_symbol = (str(notation.get_symbol(q)) for q in ("delta", "J"))
-        self.notation = notation
+        example = p if p.m == 1 else p.example(0)
+        repeated_count = sum(len(calls) > 1 for calls in example.recorded_nodes.values())
+        max_calls = MAX_CALL_BOXES // max(repeated_count, 1)
+        # Unrolling needs three boxes: the first call, the last, and those between.
+        self.diagram = diagram = FoldedDiagram(p, example, max_calls if max_calls >= 3 else 1)
         self.theta = p.net.unroll()
         # On a homework sheet or a forward slide, no color or width may depend on a gradient.
-        self.is_colored = options.answers and options.stage.has_backward
+        is_colored = options.answers and options.stage.has_backward
         # The flows are those of one example, so they say nothing about a batch.
-        self.flow_scale = Scale(diagram.flows.values() if self.is_colored and p.m == 1 else [])
-        self.delta_scale = Scale(
-            x for g in diagram.groups for x in self._summarize_group(g)[1] if self.is_colored
-        )
+        self.flow_scale = Scale(diagram.flows.values() if is_colored and p.m == 1 else [])
+        self.delta_scale = Scale(x for g in diagram.groups for x in self._summarize_group(g)[1] if is_colored)
 
     def make_drawing(self) -> Drawing:
-        graph = style.make_graph(rankdir="LR", nodesep="0.3", ranksep="0.45", nslimit="4")
-        graph.attr(label=style.format_legend(self._format_legend()))
-        graph.node_attr.update(shape="plain")
+        direction = "LR" if len(self.diagram.groups) <= MAX_BOXES_IN_ROW else "TB"
+        graph = style.make_graph(rankdir=direction, nodesep="0.3", ranksep="0.45", nslimit="4")
         graph.edge_attr.update(arrowsize="0.7", dir="forward" if self.options.stage.has_forward else "back")
-        cost = f"{self.cost_symbol} = {self._format_number(self.p.J)}"
-        boxes = {
-            **{
-                box_id: self._format_parameters(arrays)
-                for box_id, arrays in self.diagram.parameter_boxes.items()
-            },
-            **{group.id: self._format_group(group) for group in self.diagram.groups},
-            "loss": _format_box([format_cell(format_text(cost, bold=True), bgcolor=PANEL, cellpadding=8)]),
-        }
+        cost = format_text(f"{self.cost_symbol} = {self.options.format_number(self.p.J)}", bold=True)
+        boxes = {key: self._format_parameters(arrays) for key, arrays in self.diagram.parameter_boxes.items()}
+        boxes |= {group.id: self._format_group(group) for group in self.diagram.groups}
+        boxes["loss"] = _format_box([format_cell(cost, bgcolor=PANEL, cellpadding=8)])
         for box_id, markup in boxes.items():
             graph.node(box_id, f"<{markup}>", id=box_id)
         self._add_edges(graph)
         description = f"{type(self.p.net).__name__}, {describe_pass(self.p, self.options.digits)}"
         style.add_title(graph, self.options.title, description)
+        style.add_legend(graph, self._format_keys(), self._list_notes())
         return Drawing(graph)
 
     def _add_edges(self, graph: Any) -> None:
@@ -104,25 +66,22 @@ class ModuleRenderer:
                 attributes["sametail"] = source
             if scale.largest:
                 attributes |= {"color": scale.get_color(flow), "penwidth": str(scale.get_width(flow))}
-                attributes["tooltip"] = f"mean |gradient| = {self._format_number(flow)}"
+                attributes["tooltip"] = f"mean |gradient| = {self.options.format_number(flow)}"
             graph.edge(source, target, id=f"{source}-to-{target}", **attributes)
 
-    def _format_number(self, x: float, is_given: bool = False) -> str:
-        return format_number(float(x), self.options.digits) if self.options.answers or is_given else BLANK
-
-    def _format_vector(self, vector: Sequence[float], names: Sequence[str] | None, is_given: bool) -> str:
-        entries = [self._format_number(x, is_given) for x in vector[:MAX_VECTOR_LENGTH]]
+    def _format_vector(self, vector: Sequence[Any], names: Sequence[str] | None, is_given: bool) -> str:
+        entries = [self.options.format_number(x, is_given) for x in vector[:MAX_VECTOR_LENGTH]]
         if names and len(names) == len(vector):
-            entries = [f"{truncate_text(name, MAX_NAME_LENGTH)}: {x}" for name, x in zip(names, entries)]
+            entries = [
+                f"{style.truncate_text(name, MAX_NAME_LENGTH)}: {x}" for name, x in zip(names, entries)
+            ]
         return f"[{', '.join([*entries, '…'] if len(vector) > MAX_VECTOR_LENGTH else entries)}]"
 
     def _describe_example(self) -> str:
         """The inputs, outputs and targets. The inputs are constants in the graph, so they have no box."""
         p, get_symbol = self.p, self.notation.get_symbol
         outputs = [
-            node.data if isinstance(node, Value) else float(node)
-            for node in p.output_nodes
-            if isinstance(node, (Value, Real))
+            x.data if isinstance(x, Value) else x for x in p.output_nodes if isinstance(x, (Value, Real))
         ]
         x = self._format_vector(p.X[0].tolist(), p.net.feature_names, is_given=True)
         y = self._format_vector(p.Y[0].tolist(), None, is_given=True)
@@ -133,7 +92,9 @@ class ModuleRenderer:
         """A name, a forward number and a backward number, without those that the stage omits."""
         stage, cells = self.options.stage, []
         if name:
-            cells.append(format_cell(format_note(truncate_text(name, MAX_NAME_LENGTH) + " "), align="left"))
+            cells.append(
+                format_cell(style.format_note(style.truncate_text(name, MAX_NAME_LENGTH) + " "), align="left")
+            )
         if stage.has_forward:
             cells.append(format_cell(format_text(value, INK, size), align="right"))
         if stage.has_backward:
@@ -151,71 +112,74 @@ class ModuleRenderer:
         """The forward and the backward number of each row of a box."""
         if not self._is_listed(group):
             return np.array([np.nanmean(abs(group.values))]), np.array([np.nanmean(abs(group.grads))])
-        return np.nanmean(group.values, axis=0), np.nanmean(
-            abs(group.grads) if self.p.m > 1 else group.grads, axis=0
-        )
+        grads = abs(group.grads) if self.p.m > 1 else group.grads
+        return np.nanmean(group.values, axis=0), np.nanmean(grads, axis=0)
 
     def _format_group(self, group: RecordedGroup) -> str:
-        title = format_text(truncate_text(group.title, 2 * MAX_NAME_LENGTH), bold=True)
+        title = format_text(style.truncate_text(group.title, 2 * MAX_NAME_LENGTH), bold=True)
         rows, headings = [self._format_header(title, False)], ("value", self.delta_symbol)
         if not self._is_listed(group):
-            rows.append(self._format_header(format_note(group.size_text), False))
+            rows.append(self._format_header(style.format_note(group.size_text), False))
             headings = ("⟨|value|⟩", f"⟨|{self.delta_symbol}|⟩")
         elif self.p.m > 1:
             headings = ("⟨value⟩", f"⟨|{self.delta_symbol}|⟩")
         rows.append(self._format_row("", *headings, size=10))
         for value, grad in zip(*self._summarize_group(group)):
             fill = self.delta_scale.get_tint(grad)
-            rows.append(self._format_row("", self._format_number(value), self._format_number(grad), fill))
+            rows.append(
+                self._format_row(
+                    "", self.options.format_number(value), self.options.format_number(grad), fill
+                )
+            )
         return _format_box(rows)
 
     def _format_parameters(self, arrays: Sequence[ParameterGroup]) -> str:
         count = sum(len(array.nodes) for array in arrays)
+        numbers = np.array([self.theta, self.p.grad]).T  # a row for each parameter
         if count <= self.max_rows:
             headings = ("value", "grad")
-            entries = [
-                (name, self.theta[k], self.p.grad[k])
-                for array in arrays
-                for name, k in zip(array.element_names, array.indices)
-            ]
+            entries = [(name, numbers[k]) for x in arrays for name, k in zip(x.element_names, x.indices)]
         else:
             headings = ("⟨|value|⟩", "⟨|grad|⟩")
             entries = [
-                (
-                    f"{name} ({len(indices):,})",
-                    abs(self.theta[indices]).mean(),
-                    abs(self.p.grad[indices]).mean(),
-                )
-                for name, _, _, indices in arrays
+                (f"{x.name} ({len(x.indices):,})", abs(numbers[x.indices]).mean(axis=0)) for x in arrays
             ]
         rows = [self._format_header(format_text(format_count(count, "parameter")), True)]
         rows.append(self._format_row(" ", *headings, size=10))
-        for name, value, grad in entries[: self.max_rows]:
-            rows.append(self._format_row(name, self._format_number(value, True), self._format_number(grad)))
+        for name, (value, grad) in entries[: self.max_rows]:
+            rows.append(
+                self._format_row(
+                    name, self.options.format_number(value, True), self.options.format_number(grad)
+                )
+            )
         if len(entries) > self.max_rows:
-            rows.append(self._format_header(format_note(f"⋮ {len(entries) - self.max_rows:,} more"), True))
-        return _format_box(rows, is_dashed=True)
+            rows.append(
+                self._format_header(style.format_note(f"⋮ {len(entries) - self.max_rows:,} more"), True)
+            )
+        return _format_box(rows, style="dashed")
 
-    def _format_legend(self) -> list[str]:
-        p, delta, lines = self.p, self.delta_symbol, []
+    def _format_keys(self) -> Iterator[str]:
+        """The lines of the legend that have colors."""
+        p, delta, groups = self.p, self.delta_symbol, self.diagram.groups
         if p.m == 1 and self.options.stage.has_forward:
-            lines.append(format_text(self._describe_example(), INK, style.NOTE_FONT_SIZE))
+            yield format_text(self._describe_example(), INK, style.NOTE_FONT_SIZE)
         if self.flow_scale.largest:
-            lines.append(
-                style.format_key("Mean |gradient| that an arrow carries back:", self.flow_scale, signed=False)
+            yield style.format_key(
+                "Mean |gradient| that an arrow carries back:", self.flow_scale, signed=False
             )
         if self.delta_scale.largest:
-            is_signed = p.m == 1 and any(map(self._is_listed, self.diagram.groups))
+            is_signed = p.m == 1 and any(map(self._is_listed, groups))
             title = f"Fills show {delta if is_signed else f'⟨|{delta}|⟩'}:"
-            lines.append(style.format_key(title, self.delta_scale, fills=True, signed=is_signed))
+            yield style.format_key(title, self.delta_scale, fills=True, signed=is_signed)
         if self.options.formulas and self.options.stage.has_backward:
-            definitions = [f"{delta} = ∂{self.notation.get_symbol('loss')}/∂value"] * bool(
-                self.diagram.groups
-            )
-            definitions.append(f"grad = ∂{self.cost_symbol}/∂parameter, summed over all of its uses")
-            lines.append(format_text(", ".join(definitions), BACKWARD, style.NOTE_FONT_SIZE))
+            text = f"{delta} = ∂{self.notation.get_symbol('loss')}/∂value, " if groups else ""
+            text += f"grad = ∂{self.cost_symbol}/∂parameter, summed over all of its uses"
+            yield format_text(text, BACKWARD, style.NOTE_FONT_SIZE)
+
+    def _list_notes(self) -> list[str]:
+        p, groups = self.p, self.diagram.groups
         notes = ["An arrow stands for all the operations between two boxes."]
-        if any(group.title != group.name for group in self.diagram.groups):
+        if any(group.title != group.name for group in groups):
             notes[0] += " A number in [ ] after a recorded name is the call, from 0."
         if any(source == target for source, target in self.diagram.flows):
             notes.append("A loop shows that later values in a box are computed from earlier ones.")
@@ -224,19 +188,12 @@ class ModuleRenderer:
         if p.m > 1:
             notes.append(f"⟨ ⟩ is a mean, also over the {p.m:,} examples. To see one, draw p.example(i).")
             notes.append("The boxes and arrows are those of example 0.")
-        elif self._has_means():
+        elif len(p.grad) > self.max_rows or not all(map(self._is_listed, groups)):
             notes.append("⟨ ⟩ is the mean over the numbers that a row stands for.")
-        if not self.diagram.groups:
+        if not groups:
             notes.append('Nothing was recorded. To see inside the model, write h = nn.record("h", h) in it.')
-        return [*lines, *map(format_note, notes)]
-
-    def _has_means(self) -> bool:
-        counts = (
-            sum(len(array.nodes) for array in arrays) for arrays in self.diagram.parameter_boxes.values()
-        )
-        return max(counts, default=0) > self.max_rows or not all(map(self._is_listed, self.diagram.groups))
+        return notes
 
 
-def _format_box(rows: list[str], is_dashed: bool = False) -> str:
-    border_style = {"style": "dashed"} if is_dashed else {}
-    return format_table(rows, border=1, color=MUTED, cellpadding=2, bgcolor=PAPER, **border_style)
+def _format_box(rows: list[str], **attributes: str) -> str:
+    return style.format_table(rows, border=1, color=MUTED, cellpadding=2, bgcolor=PAPER, **attributes)

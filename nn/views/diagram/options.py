@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from autodiff.drawing.style import format_answer
 from nn.views.pixels import Order
 
 
@@ -38,3 +39,7 @@ class DrawOptions:
     formulas: bool
     title: str | None
     order: Order | None
+
+    def format_number(self, x: float, is_given: bool = False) -> str:
+        """x as text, or on a homework sheet a blank, unless it is given."""
+        return format_answer(x, self.digits, self.answers or is_given)

@@ -190,7 +190,7 @@ def double_and_halve(z):
 def test_a_function_with_no_formula_stays_a_symbol_and_has_no_code(activation):
     random.seed(0)
     derivation = nn.derive_backprop(nn.MLP([2, 3, 1], activation))
-    assert "in layer 2 is left as a symbol" in str(derivation) and "⊙ g′(z⁽²⁾)" in str(derivation)
+    assert "in layer 2 is left as a symbol" in str(derivation) and "⊙ g⁽²⁾′(z⁽²⁾)" in str(derivation)
     with pytest.raises(ValueError, match="activation of layer 2 cannot be written as NumPy"):
         derivation.python()
 

@@ -10,8 +10,7 @@ from small_modules import Line, Recurrence, Residual
 import autodiff
 import nn
 from autodiff import Value
-from nn.views.diagram.folding import fold_graph, partition_range
-from nn.views.diagram.groups import FoldedDiagram
+from nn.views.diagram.folding import FoldedDiagram, fold_graph, partition_range
 
 
 def make_matrix(*shape):

@@ -11,7 +11,7 @@ from pictures import BLUE, ORANGE, SVG, Picture, parse_number
 
 import nn
 from nn.notation import NOTATIONS
-from nn.views.diagram.selection import select_visible_units
+from nn.views.diagram.description import select_visible_units
 
 X, Y = np.array([0.5, -1.0]), np.array([1.0, 0.0])
 
@@ -244,7 +244,8 @@ def test_deep_network_shows_first_and_last_layers():
 
 def test_dense_layer_lists_largest_gradients():
     p = nn.backprop(nn.MLP([7, 7], output="linear", init=0), [1, 2, 3, 4, 5, 6, 70], [0, -2, 0, 0, 0, 0, 0])
-    assert "D⁽¹⁾₂₇ = 140" in Picture(nn.draw(p)).get_lines("largest-1")[2]
+    listed = [line.strip() for line in Picture(nn.draw(p)).get_lines("largest-1") if line.startswith("D")]
+    assert listed == ["D⁽¹⁾₂₅ = 10", "D⁽¹⁾₂₆ = 12", "D⁽¹⁾₂₇ = 140"]
     assert Picture(nn.draw(p, numbers=True)).get_numbers("weight-1-2-3")["D⁽¹⁾₂₃"] == 6
 
 
