@@ -28,7 +28,9 @@ _HAS_AVX512 = "+avx512f" in (
     binding.get_host_cpu_features().flatten() if _CPU_FEATURES is None else _CPU_FEATURES
 )
 PRODUCT_BLOCK_ROWS, PRODUCT_BLOCK_VECTORS = (6, 4) if _HAS_AVX512 else (6, 1)
-DOT_BLOCK_ROWS, DOT_BLOCK_COLUMNS = (8, 3) if _HAS_AVX512 else (3, 2)
+DOT_BLOCK_ROWS, DOT_BLOCK_COLUMNS = (8, 3) if _HAS_AVX512 else (4, 3)
+REGISTER_LANES = 8 if _HAS_AVX512 else 4
+_REGISTER = ir.VectorType(F64, REGISTER_LANES)
 
 OVERWRITE, ADD_BIAS, ACCUMULATE = range(3)  # what a product does with its sums
 
@@ -50,10 +52,17 @@ def _define_for_each_shape(max_height, max_width, emit_block):
     return define_intrinsic(numba.types.none, [ADDRESS] * 20, emit_switch)
 
 
-def _emit_prefetch(builder, address, k):
-    """Request the k-th cache line after an address. A prefetch never faults, whatever the address."""
+def _emit_row_pointers(builder, address, stride, count):
+    """The start of each row, hidden from LLVM, which would otherwise chain an addition for each row."""
+    identity = ir.InlineAsm(ir.FunctionType(I64, [I64]), "", "=r,0")
+    starts = [builder.shl(builder.add(address, builder.mul(I64(i), stride)), I64(3)) for i in range(count)]
+    return [builder.inttoptr(builder.call(identity, [start]), F64.as_pointer()) for start in starts]
+
+
+def _emit_prefetch(builder, address, offset):
+    """Request the cache line at an address plus an offset. A prefetch never faults, whatever the address."""
     byte_pointer = ir.IntType(8).as_pointer()
-    line = builder.gep(emit_pointer(builder, address), [builder.mul(k, I64(LANES))])
+    line = builder.gep(emit_pointer(builder, address), [offset])
     signature = ir.FunctionType(ir.VoidType(), [byte_pointer, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     builder.call(function, [builder.bitcast(line, byte_pointer), I32(0), I32(2), I32(1)])
@@ -70,10 +79,10 @@ def _emit_sum_loop(builder, count, emit_factors):
     for left in lefts:
         with builder.goto_block(loop):
             builder.position_at_start(loop)
-            partial_sums = [builder.phi(F64_VECTOR) for _ in rights]
+            partial_sums = [builder.phi(left.type) for _ in rights]
         sums.append([emit_vector_call(builder, "fmuladd", left, *pair) for pair in zip(rights, partial_sums)])
         for partial_sum, next_sum in zip(partial_sums, sums[-1]):
-            partial_sum.add_incoming(F64_VECTOR(None), entry)
+            partial_sum.add_incoming(left.type(None), entry)
             partial_sum.add_incoming(next_sum, loop)
     k.add_incoming(I64(0), entry)
     k.add_incoming(next_k := builder.add(k, I64(1)), loop)
@@ -86,16 +95,14 @@ def _emit_product_block(
     builder, m, n, depth, a, a_row, a_column, x, x_row, c, c_row, overlap, mode, bias, bias_stride, prefetch
 ):
     """c[i, :] = Σₖ a[i, k] · x[k, :] for m rows of n vectors. The last vector starts `overlap` early."""
-    a, x, c, bias = (emit_pointer(builder, address) for address in (a, x, c, bias))
+    a_rows = _emit_row_pointers(builder, a, a_row, m)
+    x, c, bias = (emit_pointer(builder, address) for address in (x, c, bias))
     offsets = [I64(j * LANES) for j in range(n - 1)] + [builder.sub(I64((n - 1) * LANES), overlap)]
 
     def emit_factors(k):
-        _emit_prefetch(builder, prefetch, k)
-        a_k, x_k = builder.gep(a, [builder.mul(k, a_column)]), builder.gep(x, [builder.mul(k, x_row)])
-        lefts = (
-            emit_broadcast(builder, emit_load(builder, a_k, builder.mul(I64(i), a_row), F64))
-            for i in range(m)
-        )
+        _emit_prefetch(builder, prefetch, builder.mul(k, I64(LANES)))
+        a_offset, x_k = builder.mul(k, a_column), builder.gep(x, [builder.mul(k, x_row)])
+        lefts = (emit_broadcast(builder, emit_load(builder, row, a_offset, F64)) for row in a_rows)
         return lefts, [emit_load(builder, x_k, offset) for offset in offsets]
 
     def emit_row_store(c_i, row):
@@ -128,13 +135,14 @@ def _emit_product_block(
 
 def _emit_dot_block(builder, m, n, vector_count, x, x_row, y, y_row, c, c_row, c_column, prefetch):
     """c[i, j] += x[i, :] · y[j, :] for m rows of x and n rows of y."""
-    x, y, c = (emit_pointer(builder, address) for address in (x, y, c))
+    x_rows, y_rows = _emit_row_pointers(builder, x, x_row, m), _emit_row_pointers(builder, y, y_row, n)
+    c = emit_pointer(builder, c)
 
     def emit_factors(k):
-        _emit_prefetch(builder, prefetch, k)
-        x_k, y_k = (builder.gep(rows, [builder.mul(k, I64(LANES))]) for rows in (x, y))
-        lefts = (emit_load(builder, x_k, builder.mul(I64(i), x_row)) for i in range(m))
-        return lefts, [emit_load(builder, y_k, builder.mul(I64(j), y_row)) for j in range(n)]
+        offset = builder.mul(k, I64(REGISTER_LANES))
+        _emit_prefetch(builder, prefetch, offset)
+        lefts = (emit_load(builder, row, offset, _REGISTER) for row in x_rows)
+        return lefts, [emit_load(builder, row, offset, _REGISTER) for row in y_rows]
 
     for j, column in enumerate(zip(*_emit_sum_loop(builder, vector_count, emit_factors))):
         dots, c_j = emit_lane_sums(builder, column), builder.gep(c, [builder.mul(I64(j), c_column)])

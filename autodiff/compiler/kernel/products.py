@@ -25,13 +25,16 @@ from autodiff.compiler.kernel.vectors import (
 )
 from autodiff.compiler.opcodes import LANES
 
+_MAX_PANEL_DEPTH = 64  # columns of a column-major matrix whose rows in one block stay in the L1 cache
+
 
 @njit_inline
 def _get_block_size(remaining, max_size):
-    """The last two blocks are of equal size, so that neither is too small to be efficient."""
-    return (
-        remaining if remaining <= max_size else (remaining + 1) >> 1 if remaining < 2 * max_size else max_size
-    )
+    """Blocks are of nearly equal size, since a small one has too few sums to hide the latency of each."""
+    block_count = (remaining + max_size - 1) // max_size
+    if block_count <= 2:
+        return remaining if block_count == 1 else (remaining + 1) >> 1
+    return max_size - 1 if remaining <= block_count * (max_size - 1) else max_size
 
 
 @njit_function
@@ -40,25 +43,29 @@ def _multiply_matrices(
 ):
     """c[i, j] = Σₖ a[i, k] · x[k, j]. If `width` < LANES it reads and writes past the end of each row."""
     limit_code_size()
-    i = 0
-    while i < height:
-        m, j, a_i = _get_block_size(height - i, blocks.PRODUCT_BLOCK_ROWS), 0, a + i * a_row
-        while j < width:
-            n = _get_block_size((width - j + LANES - 1) >> 3, blocks.PRODUCT_BLOCK_VECTORS)
-            overlap = max(j + n * LANES - width, 0) if width >= LANES else 0
-            run_product_block(
-                m, n, depth, a_i, a_row, a_column, x + j, x_row, c + i * c_row + j, c_row,
-                overlap, mode, bias + i * bias_stride, bias_stride, a_i + prefetch,
-            )  # fmt: skip
-            j += n * LANES
-        i += m
+    while depth:
+        panel_depth = _get_block_size(depth, _MAX_PANEL_DEPTH) if a_column > 1 and width > LANES else depth
+        i = 0
+        while i < height:
+            m, j, a_i = _get_block_size(height - i, blocks.PRODUCT_BLOCK_ROWS), 0, a + i * a_row
+            while j < width:
+                n = _get_block_size((width - j + LANES - 1) >> 3, blocks.PRODUCT_BLOCK_VECTORS)
+                overlap = max(j + n * LANES - width, 0) if width >= LANES else 0
+                run_product_block(
+                    m, n, panel_depth, a_i, a_row, a_column, x + j, x_row, c + i * c_row + j, c_row,
+                    overlap, mode, bias + i * bias_stride, bias_stride, a_i + prefetch,
+                )  # fmt: skip
+                j += n * LANES
+            i += m
+        a, x = a + panel_depth * a_column, x + panel_depth * x_row
+        depth, mode = depth - panel_depth, ACCUMULATE
 
 
 @njit_function
 def _add_row_dots(height, width, depth, x, x_row, y, y_row, c, c_row, c_column, prefetch):
     """c[i, j] += Σₜ x[i, t] · y[j, t]."""
     limit_code_size()
-    j, vector_count = 0, depth >> 3
+    j, vector_count = 0, depth // blocks.REGISTER_LANES
     while j < width and vector_count:
         n, i, y_j = _get_block_size(width - j, blocks.DOT_BLOCK_COLUMNS), 0, y + j * y_row
         next_address = y_j + prefetch
@@ -69,7 +76,7 @@ def _add_row_dots(height, width, depth, x, x_row, y, y_row, c, c_row, c_column, 
             )
             i, next_address = i + m, next_address + y_row
         j += n
-    for t in range(vector_count * LANES, depth):
+    for t in range(vector_count * blocks.REGISTER_LANES, depth):
         for j in range(width):
             add_scaled(height, load_scalar(y + j * y_row + t), x + t, x_row, c + j * c_column, c_row)
 

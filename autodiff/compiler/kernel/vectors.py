@@ -64,22 +64,27 @@ def emit_store(builder, pointer, offset, x):
 
 
 def emit_vector_call(builder, name, *args):
-    signature = ir.FunctionType(F64_VECTOR, [F64_VECTOR] * len(args))
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f64")
+    vector_type = args[0].type
+    signature = ir.FunctionType(vector_type, [vector_type] * len(args))
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{vector_type.count}f64"
+    )
     return builder.call(function, args)
 
 
 def emit_lane_sums(builder, vectors):
     """One vector whose lane k is the sum of the lanes of vectors[k]."""
-    vectors = [*vectors, *[F64_VECTOR(None)] * (LANES - len(vectors))]
-    for width in 1, 2, 4:
-        # After the first round, shuffle whole 128-bit blocks, which is cheaper.
-        low = [0, 8, 2, 10, 4, 12, 6, 14] if width == 1 else [0, 1, 4, 5, 8, 9, 12, 13]
-        high = [k + min(width, 2) for k in low]
+    vector_type, lane_count = vectors[0].type, vectors[0].type.count
+    vectors = [*vectors, *[vector_type(None)] * (lane_count - len(vectors))]
+    low, distance = [k + offset for k in range(0, lane_count, 2) for offset in (0, lane_count)], 1
+    while len(vectors) > 1:
+        high = [k + distance for k in low]
         vectors = [
             builder.fadd(emit_shuffle(builder, x, y, low), emit_shuffle(builder, x, y, high))
             for x, y in zip(vectors[::2], vectors[1::2])
         ]
+        # After the first round, shuffle whole 128-bit blocks, which is cheaper.
+        low, distance = [k for k in range(2 * lane_count) if k % 4 < 2], 2
     return vectors[0]
 
 

@@ -18,10 +18,10 @@ COMPILED_LOSS = autodiff.jit(lambda theta, row: (autodiff.dot(theta, row[:-1]).t
 
 SCRIPT = """
 import autodiff, numpy as np
-theta, X = np.sin(np.arange(143)), np.cos(np.arange(440)).reshape(40, 11)
+theta, X = np.sin(np.arange(71 * 13)), np.cos(np.arange(40 * 71)).reshape(40, 71)
 f = autodiff.jit(lambda t, x: sum(autodiff.dot(t[j::13], x) ** 2 for j in range(13)))
 def check_gradient(x):
-    assert np.allclose(f(theta, x)[1], (2 * x.T @ x @ theta.reshape(11, 13)).ravel())
+    assert np.allclose(f(theta, x)[1], (2 * x.T @ x @ theta.reshape(71, 13)).ravel())
 check_gradient(X)
 check_gradient(X[:1])
 """
@@ -70,6 +70,7 @@ def test_process_forked_after_a_compiled_call_works():
     assert actual == [compute_expected_loss(0.1), compute_expected_loss(0.2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("is_first_call", "repeat_count"), [(False, 1000), (True, 1)])
 def test_job_runs_after_the_main_thread_ends(is_first_call, repeat_count):
     script = SCRIPT.partition("check_gradient(X)")[0] if is_first_call else SCRIPT
@@ -90,6 +91,7 @@ def test_disabled_numba_uses_the_eager_engine_with_one_notice():
     assert "NUMBA_DISABLE_JIT" in notice and "eager engine" in notice
 
 
+@pytest.mark.slow
 def test_truncated_cache_is_rebuilt(tmp_path):
     cache_directory = copy_package(tmp_path)
     run_script(directory=tmp_path, NUMBA_CACHE_DIR="")
@@ -102,6 +104,7 @@ def test_truncated_cache_is_rebuilt(tmp_path):
     assert run_script(directory=tmp_path, NUMBA_CACHE_DIR="")[1] == []
 
 
+@pytest.mark.slow
 def test_unwritable_cache_works_on_a_generic_processor(tmp_path):
     # A file in place of each cache directory stops even root from writing there.
     (blocking_file := copy_package(tmp_path, "__pycache__")).touch()
