@@ -3,6 +3,7 @@
 import gc
 import random
 import sys
+import timeit
 import tracemalloc
 from functools import partial
 from itertools import pairwise
@@ -60,6 +61,15 @@ def measure_peak_bytes(function):
     return peak
 
 
+def measure_uncollected_time(function):
+    """The best time of one call with the garbage collector, most of micrograd's cost, turned off."""
+    times = []
+    for _ in range(5):
+        gc.collect()
+        times += timeit.repeat(function, number=1, repeat=2)  # timeit disables the collector
+    return min(times)
+
+
 def measure_case(name, peer, product):
     for a, b in zip(peer(), product()):
         assert abs(a.grad - b.grad) <= 1e-9 * abs(a.grad)
@@ -69,6 +79,7 @@ def measure_case(name, peer, product):
         format_microseconds(peer_time),
         format_microseconds(product_time),
         f"{peer_time / product_time:.1f}×",
+        f"{measure_uncollected_time(peer) / measure_uncollected_time(product):.1f}×",
         f"1/{measure_peak_bytes(peer) / measure_peak_bytes(product):.0f}",
     ]
 
@@ -82,6 +93,6 @@ if __name__ == "__main__":
         ("2-16-16-1 × 100", *make_network_passes([2, 16, 16, 1], 100)),
     ]
     print_table(
-        ["Graph", "micrograd µs", "glassgrad µs", "Ratio", "Peak memory"],
+        ["Graph", "micrograd µs", "glassgrad µs", "Ratio", "Without garbage collection", "Peak memory"],
         (measure_case(*case) for case in cases),
     )
