@@ -25,7 +25,8 @@ def apply_activation(activation: Activation, z: Sequence[Value]) -> list[Value]:
     if activation == "softmax":  # exp(zⱼ) / Σ exp(z), so each a depends on every z
         return autodiff.softmax(z)
     g = ELEMENTWISE_ACTIVATIONS[activation]
-    return [g(z_j) for z_j in z]
+    method = getattr(Value, activation, g)  # such as Value.sigmoid, which makes the same node sooner
+    return [method(z_j) if type(z_j) is Value else g(z_j) for z_j in z]
 
 
 def get_activation_name(activation: Activation) -> str:

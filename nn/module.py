@@ -133,7 +133,8 @@ class Module:
     def predict(self, X: Any) -> Array:
         """The outputs as an array with a row for each example, or without that axis for one example."""
         template = ModelTemplate(self)
-        template.validate_labels(X)
+        if frames.has_labels(X):
+            template.validate_labels(X)
         inputs = examples.read_inputs(X, self, template.is_standard)
         outputs = template.compute_outputs(inputs)
         return outputs[0] if inputs.is_flat else outputs

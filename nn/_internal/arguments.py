@@ -10,7 +10,7 @@ import numpy as np
 import autodiff
 from autodiff import Value
 from autodiff.validation import is_integer
-from nn._internal.parameter_layout import compute_layer_slices, validate_sizes
+from nn._internal.parameter_layout import validate_sizes
 from nn._internal.validation import validate_nonnegative_float
 from nn.activations import ELEMENTWISE_ACTIVATIONS, Activation
 
@@ -23,10 +23,12 @@ def initialize_weights(
     `init` is ε, one ε for each Θ, or None for √6/√(inputs + outputs).
     """
     if weights is not None:
-        weights, slices = list(weights), compute_layer_slices(sizes, has_bias)
-        if len(weights) != slices[-1].stop:
-            raise ValueError(f"sizes {sizes} need {slices[-1].stop} weights, but got {len(weights)}")
-        return [weights[layer_slice] for layer_slice in slices]
+        start, thetas = 0, []
+        for n_in, n_out in pairwise(sizes):
+            thetas.append(list(weights[start : (start := start + n_out * (n_in + 1 if has_bias else n_in))]))
+        if len(weights) != start:
+            raise ValueError(f"sizes {sizes} need {start} weights, but got {len(weights)}")
+        return thetas
     shapes = list(pairwise(validate_sizes(sizes, has_bias)))
     if init is None:
         init = [math.sqrt(6 / (n_in + n_out)) for n_in, n_out in shapes]

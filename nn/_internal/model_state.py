@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import autodiff
 from autodiff import Value
 from autodiff.trees import Attribute, TreePath, flatten_tree, format_path, get_subtree
 from nn._internal.examples import Examples
@@ -37,8 +36,14 @@ def _get_contents(attribute: Any) -> Any:
 
 def collect_nodes(tree: Any) -> set[Value]:
     """The Values in `tree`, and every node that they depend on."""
-    roots = [node for node in flatten_tree(tree) if isinstance(node, Value)]
-    return set(autodiff.topological_order(autodiff.sum(roots))[:-1]) if roots else set()
+    stack = [node for node in flatten_tree(tree) if isinstance(node, Value)]
+    nodes = set(stack)
+    while stack:  # topological_order would also sort them, which doubles the time
+        for parent in stack.pop().parents:
+            if parent not in nodes:
+                nodes.add(parent)
+                stack.append(parent)
+    return nodes
 
 
 class _WriteOnly:

@@ -3,6 +3,7 @@
 import copy
 import reprlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,12 @@ class ModelTemplate:
 
     def __init__(self, model: Any, is_snapshot: bool = False) -> None:
         self.template, self.is_standard = model, type(model).is_standard and model.is_standard
-        self.parameters = model.list_weights() if self.is_standard else parameter_tree.list_parameters(model)
+        if self.is_standard:
+            self.parameters, self._shapes = model.list_weights(), list(pairwise(sizes := model.sizes))
+            self._has_bias = model.layers[0].neurons[0].b is not None
+            self._layer_slices = compute_layer_slices(sizes, self._has_bias)
+        else:
+            self.parameters = parameter_tree.list_parameters(model)
         self.original_parameters = self.parameters
         self._shared_attributes: dict[int, Any] | None = None
         if is_snapshot:  # only the structure of a standard MLP is read, so it needs no new Values
@@ -39,12 +45,9 @@ class ModelTemplate:
         """A copy of the model that uses `nodes` as its parameters."""
         if self.is_standard:
             net, nodes = copy.copy(self.template), list(nodes)
-            has_bias = net.layers[0].neurons[0].b is not None
             net.layers = [
-                type(layer)(n_in, len(layer.neurons), g, bias=has_bias, weights=nodes[layer_slice])
-                for layer, n_in, g, layer_slice in zip(
-                    net.layers, net.sizes, net.activations, compute_layer_slices(net.sizes, has_bias)
-                )
+                type(layer)(n_in, n_out, layer._activation, bias=self._has_bias, weights=nodes[layer_slice])
+                for layer, (n_in, n_out), layer_slice in zip(net.layers, self._shapes, self._layer_slices)
             ]
             return net
         if self._shared_attributes is None:

@@ -30,7 +30,7 @@ class TrialRun:
 
     def __init__(self, template: ModelTemplate, theta: Array, inputs: Examples) -> None:
         self._make_model, self._inputs, self.recorder = lambda: template.make_model(theta), inputs, Recorder()
-        self._original_parameters = set(template.original_parameters)
+        self._original_parameters = template.original_parameters
         self.parameters = list(map(Value, theta.tolist()))
         self._model = model = template.bind_parameters(self.parameters, copies_arrays=True)
         self._snapshot = None if template.is_standard else model_state.AttributeSnapshot(model)
@@ -69,10 +69,11 @@ class TrialRun:
         graph = model_state.collect_nodes(loss)
         attributes = self._snapshot.attributes if self._snapshot else self.parameters
         leaves = {x for x in attributes if isinstance(x, Value) and not x.parents}
-        older_nodes = {x for x in model_state.collect_nodes(self.outputs) if x.serial < self._first_serial}
-        # Passes run on copies of the parameters, so a term built on the originals would get no gradient.
-        if untrained_nodes := (older_nodes - leaves) or graph & self._original_parameters:
-            raise self._make_untrained_error(untrained_nodes)
+        if external_nodes := {x for x in graph if x.serial < self._first_serial} - leaves:
+            # The loss may hold constant Values, but not the original parameters: passes run on copies.
+            forbidden_nodes = model_state.collect_nodes(self.outputs) | set(self._original_parameters)
+            if untrained_nodes := external_nodes & forbidden_nodes:
+                raise self._make_untrained_error(untrained_nodes)
         self.recorder.validate_usage(graph)
         if not self._snapshot or self._snapshot.is_current():
             return set()
