@@ -1,7 +1,9 @@
 """`check_backprop`: a cost-and-gradient function compared with the textbook, and its mistakes named."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,10 +20,11 @@ from nn.checking.code.calls import (
     list_gradient_layouts,
     parse_returned_value,
 )
-from nn.checking.code.diagnosis import Diagnosis, Variants, find_wrong_layer
+from nn.checking.code.diagnosis import Diagnosis, Variants
 from nn.checking.code.isolation import isolate_user_code
-from nn.checking.code.model import check_model
 from nn.checking.code.model_report import ModelReport
+from nn.checking.code.oracle.user_model import UserModel
+from nn.checking.code.verdict import Verdict
 from nn.checking.mistakes import MISTAKES, describe_mistake
 from nn.checking.replay import MistakeReplay, MistakeVariant
 from nn.checking.trials import LAMBDAS, Trial, make_trial
@@ -31,6 +34,7 @@ from nn.notation import Notation, resolve_notation
 # For each depth: first with no Θ square, then with one that is square without its biases, or with them.
 _SHALLOW_SIZES = [[3, 6, 4], [2, 4, 4], [5, 2, 3]]
 _DEEP_SIZES = [[2, 5, 3, 6], [4, 3, 3, 2], [2, 4, 4, 4]]
+_COURSE_SIZES = [400, 25, 10]  # for code that has them as literals
 
 
 def check_backprop(
@@ -56,7 +60,8 @@ def check_backprop(
     notation, timeout = resolve_notation(notation), validate_nonnegative_float(timeout, "timeout")
     with isolate_user_code():
         diagnosis = diagnose_function(fn, sizes, activation, output, loss, lam)
-    return BackpropReport(diagnosis, locate_error(fn, diagnosis, answers, timeout), notation, answers)
+        located = locate_error(fn, diagnosis, answers, timeout)
+    return BackpropReport(diagnosis, located, notation, answers)
 
 
 def diagnose_function(
@@ -88,7 +93,7 @@ def diagnose_function(
         trials = (get_trial(tuple(shape), lam) for shape in shapes for lam in lambdas)
         return [call_user_function(fn, form, trial) for trial in trials]
 
-    def diagnose_form(form: CallForm) -> Diagnosis:
+    def diagnose_form(form: CallForm, sizes: Sequence[int] | None) -> Diagnosis:
         default_groups = [_SHALLOW_SIZES] if form.course else [_SHALLOW_SIZES, _DEEP_SIZES]
         groups = [run_trials(form, shapes) for shapes in ([[sizes]] if sizes else default_groups)]
         if sizes and all(result.failure for result in groups[0]):
@@ -102,18 +107,18 @@ def diagnose_function(
         return Diagnosis(form, results, skipped, replay_gradient)
 
     diagnoses: list[Diagnosis] = []
-    for has_ones in False, True:
-        for form in forms:
-            diagnosis = diagnose_form(form._replace(has_ones=has_ones))
+    for form_sizes, has_ones in product([sizes] if sizes else [None, _COURSE_SIZES], [False, True]):
+        is_fallback = form_sizes is not sizes
+        if any(x.cost_mistakes is not None or (is_fallback and x.has_forward_pass) for x in diagnoses):
+            break
+        for form in (x for x in forms if not is_fallback or (x.course and x.is_unrolled)):
+            diagnosis = diagnose_form(form._replace(has_ones=has_ones), form_sizes)
             if diagnosis.is_right:
                 return diagnosis
             # A failure is reported for X as the manual gives it, unless the ones get it to a later exception.
             if diagnosis.succeeded or not has_ones or np.isfinite(diagnosis.failed[0].line_number):
                 diagnoses.append(diagnosis)
-        if any(diagnosis.succeeded for diagnosis in diagnoses):
-            break
-    with np.errstate(all="ignore"):  # the results may hold infinities
-        return _select_diagnosis(fn, sorted(diagnoses, key=Diagnosis.compute_mismatch_score))
+    return _select_diagnosis(fn, sorted(diagnoses, key=Diagnosis.compute_mismatch_score))
 
 
 def _select_diagnosis(fn: Callable[..., Any], ranked: list[Diagnosis]) -> Diagnosis:
@@ -122,8 +127,8 @@ def _select_diagnosis(fn: Callable[..., Any], ranked: list[Diagnosis]) -> Diagno
     raising = next((x for x in ranked if not x.succeeded and x.failed[0].is_forward_right), None)
     if raising is None or not best.succeeded or (best.cost_mistakes, best.gradient_mistakes) != (None, None):
         return best
-    own_report = check_own_cost(fn, best.form, best.succeeded[0].trial, answers=False, timeout=0)
-    if own_report is not None and "right" in own_report.verdicts.values():
+    verdict = check_own_cost(fn, best.form, best.succeeded[0].trial)
+    if verdict and verdict.list_names("right"):
         return best  # it is written for another loss
     raising.is_form_confirmed = True
     return raising
@@ -139,19 +144,18 @@ def _replay_gradient(trial: Trial, variants: Variants) -> list[Array]:
 def locate_error(
     fn: Callable[..., Any], diagnosis: Diagnosis, answers: bool, timeout: float
 ) -> ModelReport | None:
-    """The report of `check_model` if it finds the wrong line. That needs a right J to compare with."""
+    """The oracle's report, if the search finds the wrong line. That needs a right J to compare with."""
     is_J_wrong = diagnosis.succeeded and diagnosis.cost_mistakes != ()
     if not timeout or diagnosis.is_right or is_J_wrong or len(diagnosis.gradient_mistakes or ()) > 1:
         return None
-    wrong_results = diagnosis.failed or list(filter(find_wrong_layer, diagnosis.succeeded))
-    trial = max(wrong_results, key=lambda result: result.trial.p.lam).trial
-    report = check_own_cost(fn, diagnosis.form, trial, answers, timeout)
-    return report if report is not None and report.wrong and report.line_number else None
+    verdict = check_own_cost(fn, diagnosis.form, diagnosis.select_failing_trial())
+    with contextlib.suppress(Exception):  # J raises too, and no edit repairs it
+        report = verdict.make_report(answers, timeout) if verdict else None
+        return report if report is not None and report.wrong and report.line_number else None
+    return None
 
 
-def check_own_cost(
-    fn: Callable[..., Any], form: CallForm, trial: Trial, answers: bool, timeout: float
-) -> ModelReport | None:
+def check_own_cost(fn: Callable[..., Any], form: CallForm, trial: Trial) -> Verdict | None:
     """Compare the gradient of `fn` with differences of its own J. None if that cannot be done."""
     thetas = {f"Theta{l}": np.array(theta) for l, theta in trial.theta.items()}
 
@@ -164,9 +168,7 @@ def check_own_cost(
         return dict(zip(thetas, matrices or list_gradient_layouts(gradient, trial.sizes, form.order)[""]))
 
     try:
-        return check_model(
-            thetas, lambda: call_function()[0], compute_gradient, answers=answers, timeout=timeout
-        )
+        return Verdict(UserModel(thetas, lambda: call_function()[0], compute_gradient, is_step=False))
     except Exception, SystemExit:  # the diagnosis has recorded how the function fails
         return None
 
@@ -250,16 +252,14 @@ class BackpropReport(Report):
 def _describe_trials(diagnosis: Diagnosis) -> str:
     results = diagnosis.succeeded + diagnosis.failed
     networks = ", ".join(dict.fromkeys("-".join(map(str, result.trial.sizes)) for result in results))
-    regularisation = "each with and without λ" if any(x.trial.p.lam for x in results) else "without λ"
-    lines = [str(diagnosis.form), f"Networks tried, {regularisation}: {networks}."]
+    regularization = "each with and without λ" if any(x.trial.p.lam for x in results) else "without λ"
+    lines = [str(diagnosis.form), f"Networks tried, {regularization}: {networks}."]
     for result in diagnosis.skipped:
         reason = (result.failure or "returned a gradient of another shape.").splitlines()[0]
         lines.append(
             f"Networks of {len(result.trial.sizes)} layers were not checked. That is fine if it is written "
             f"for one depth;\nthere it {reason}"
         )
-    if any(result.has_printed for result in results):
-        lines.append("What it printed is not shown.")
     if diagnosis.is_form_confirmed:
         lines.append("Its forward pass is right when it is called in this way.")
     elif not diagnosis.succeeded:

@@ -2,9 +2,7 @@
 
 import contextlib
 import inspect
-import io
 import traceback
-import warnings
 from annotationlib import Format
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +34,7 @@ class CallForm(NamedTuple):
     column: bool = False  # whether y has shape (m, 1), as it does in the course's file
     has_ones: bool = False  # whether X starts with a column of ones
     has_lam: bool = True
+    is_unrolled: bool = True  # whether the course's form gets one vector, or else the list of matrices
 
     def make_arguments(self, trial: Trial, thetas: Sequence[Array] | None = None) -> dict[str, Any]:
         """New copies of the arguments, by name. `thetas` replaces the trial's weights."""
@@ -47,7 +46,7 @@ class CallForm(NamedTuple):
         if not self.course:
             return dict(zip(_LIST_ARGUMENTS, [thetas, X, Y, *lam]))
         y = Y if self.first_label is None else Y.argmax(axis=1) + self.first_label
-        params = np.concatenate([theta.ravel(self.order) for theta in thetas])
+        params = np.concatenate([theta.ravel(self.order) for theta in thetas]) if self.is_unrolled else thetas
         return dict(zip(_COURSE_ARGUMENTS, [params, *trial.sizes, X, y[:, None] if self.column else y, *lam]))
 
     def __str__(self) -> str:
@@ -105,23 +104,20 @@ class CallResult:
     layouts: dict[str, list[Array]] = field(default_factory=dict)
     shape_error: str = ""  # why `layouts` has no entry under ""
     mutated_arguments: list[str] = field(default_factory=list)
-    has_printed: bool = False
     is_forward_right: bool = False  # if it raised: whether it had computed J, or the outputs and Y
 
 
 def call_user_function(fn: Callable[..., Any], form: CallForm, trial: Trial) -> CallResult:
-    """Call `fn` on one trial, and discard what it prints."""
-    result, arguments, output = CallResult(trial), form.make_arguments(trial), io.StringIO()
+    """Call `fn` on one trial."""
+    result, arguments = CallResult(trial), form.make_arguments(trial)
     try:
-        with contextlib.redirect_stdout(output), warnings.catch_warnings(action="ignore"):
-            returned = fn(*arguments.values())
-    except LoadError:
+        returned = fn(*arguments.values())
+    except LoadError, MemoryError, OSError:  # these say nothing about the gradient
         raise
     except (Exception, SystemExit) as error:
         result.failure, result.line_number = describe_exception(error)
         result.is_forward_right = _has_forward_values(error, trial, list(arguments.values()))
         return result
-    result.has_printed = bool(output.getvalue())
     result.mutated_arguments = [
         name
         for name, original in form.make_arguments(trial).items()

@@ -1,5 +1,6 @@
 """From the results of a function's calls to the smallest set of mistakes that reproduces them."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -67,6 +68,21 @@ class Diagnosis:
         """Whether every call gave the right numbers."""
         return not self.failed and self._reproduces_J(()) and not any(map(find_wrong_layer, self.succeeded))
 
+    @property
+    def has_forward_pass(self) -> bool:
+        """Whether the function returned, or raised only after a right forward pass."""
+        return bool(self.succeeded) or self.failed[0].is_forward_right
+
+    @property
+    def is_cost_approximate(self) -> bool:
+        """Whether J differs from the textbook's by no more than an epsilon in a logarithm explains."""
+        return all(math.isclose(x.J, x.trial.p.J, rel_tol=1e-3) for x in self.succeeded)
+
+    def select_failing_trial(self) -> Trial:
+        """A trial that raised, or else one with a wrong gradient; with λ if there is one."""
+        results = self.failed or list(filter(find_wrong_layer, self.succeeded)) or self.succeeded
+        return max(results, key=lambda result: result.trial.p.lam).trial
+
     def compute_mismatch_score(self) -> tuple[float, ...]:
         """A sort key that is smallest for the call form that the function most likely follows."""
         if not self.succeeded:
@@ -129,7 +145,7 @@ class Diagnosis:
             hint = self._make_hint(result, f"{get_name('delta', l + 1)} and {get_name('Delta', l)}")
         later_layer = f"{get_name('D', l + 1)} is right. " if l < len(result.trial.D) else ""
         return (
-            f"{later_layer}The numbers first part at {get_name('D', l)}, "
+            f"{later_layer}The first mismatch is at {get_name('D', l)}, "
             f"in {wrong_mask.sum()} of {wrong_mask.size} entries,\non {result.trial}:\n\n{table}\n\n{hint}"
         )
 

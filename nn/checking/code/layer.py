@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from nn._internal.validation import validate_nonnegative_float
-from nn.checking.code.model import diagnose_model
 from nn.checking.code.model_report import ModelReport
 from nn.checking.code.oracle.parameters import convert_to_floats
 from nn.checking.code.oracle.snapshot import view_as_array
 from nn.checking.code.oracle.user_model import UserModel
+from nn.checking.code.verdict import Verdict
 
 
 def check_layer(
@@ -75,7 +75,7 @@ def check_layer(
         return dict(zip(paired_names, gradients))
 
     model = UserModel(arguments, compute_loss, compute_gradient, is_step=False)
-    return diagnose_model(model, answers, validate_nonnegative_float(timeout, "timeout"))
+    return Verdict(model).make_report(answers, validate_nonnegative_float(timeout, "timeout"))
 
 
 def _list_input_names(forward: Callable[..., Any], input_count: int) -> list[str]:

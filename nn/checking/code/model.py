@@ -1,6 +1,5 @@
 """`check_model`: anyone's backpropagation, checked against their own loss."""
 
-import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,7 @@ from nn.checking.code.model_report import ModelReport
 from nn.checking.code.nonfinite import find_nonfinite_result
 from nn.checking.code.oracle.snapshot import view_as_array
 from nn.checking.code.oracle.user_model import UserModel
-from nn.checking.code.repair.diagnosis import ModelDiagnosis
+from nn.checking.code.verdict import Verdict
 
 
 def check_model(
@@ -61,7 +60,7 @@ def check_model(
     function = gradient if step is None else step
     assert function is not None
     model = UserModel(params, loss, function, is_step=step is not None)
-    report = diagnose_model(model, answers, timeout, up_to_factor)
+    report = Verdict(model, up_to_factor).make_report(answers, timeout)
     with model.isolate_calls():
         name, location = find_nonfinite_result(model)
     if name:
@@ -85,21 +84,3 @@ def _adapt_torch_module(
         return {name: x.new_zeros(x.shape) if x.grad is None else x.grad for name, x in params.items()}
 
     return params, compute_gradient
-
-
-def diagnose_model(
-    model: UserModel, answers: bool, timeout: float, up_to_factor: bool = False
-) -> ModelReport:
-    """`check_model` for arguments that are already validated."""
-    up_to_factor = up_to_factor or model.is_step
-    with model.isolate_calls():
-        diagnosis = ModelDiagnosis(model, up_to_factor, timeout)
-    return ModelReport(
-        diagnosis.results,
-        diagnosis.location,
-        answers=answers,
-        factor=diagnosis.factor if up_to_factor else math.nan,
-        error=diagnosis.error,
-        notes=diagnosis.notes,
-        is_step=model.is_step,
-    )

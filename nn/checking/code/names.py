@@ -62,6 +62,7 @@ _FUNCTION_ROLES = {
     "initializer": r"init|^(?:random|create|make|build|gen)\w*(?:weights|param|net|model)",
     "forward": r"forward|fwd|fprop",
     "backward": r"back(?:ward|prop|pass|$)|bwd|bprop|^(?:compute|calc(?:ulate)?|get)?grad(?:ient)?s?$",
+    "gradient": r"grad|back",
     "update": r"update|^step$|^apply|^optimi[sz]e$|^adjust",
     "reset": r"^(?:zero|reset|clear)grad(?:ient)?s?$",
     "train": r"train|^fit|^learn|descent|^sgd$",

@@ -3,57 +3,13 @@
 import ast
 import inspect
 import linecache
-import re
 from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from types import CodeType
 from typing import Any, Self
 
-_COUNT = "(?:n|num|nb|no|number|size|dim)(?:of)?"
-_UNITS = "(?:layer)?(?:size|dims?|dimensions?|nodes|neurons|units|num|count|n|len|length)"
-_DATA = "(?:train(?:ing)?(?:set)?|batch|data|list|arr|array|vec|vector|matrix|val(?:ue)?s?|sample)"
-
-# Each pattern matches a whole name, in lower case and without underscores. The first match is the role.
-_ROLE_PATTERNS = {
-    "sizes": r"(?:layers?|net(?:work)?|nn)?"
-    r"(?:sizes|dims|dimensions|structure|arch(?:itecture)?|topology|layout|shape)"
-    r"|layers|layers?size|(?:neurons|nodes|units)(?:perlayer)?",
-    "hidden_sizes": r"hidden(?:layers?)?(?:sizes|dims)|hiddenlayers",
-    "input_size": rf"{_COUNT}(?:x|i|in|inputs?|features?)(?:{_UNITS})?"
-    rf"|(?:i|in|inputs?){_UNITS}|infeatures|din",
-    "hidden_size": rf"{_COUNT}(?:h|hid|hiddens?)\d?(?:{_UNITS})?\d?|(?:h|hid|hidden)\d?{_UNITS}\d?|hidden\d?",
-    "output_size": rf"{_COUNT}(?:y|o|out|outputs?|labels?|class(?:es)?)(?:{_UNITS})?"
-    rf"|(?:o|out|outputs?){_UNITS}|outfeatures",
-    "example_count": rf"m|{_COUNT}(?:train(?:ing)?)?(?:examples|samples)|(?:mini)?batchsize",
-    "epochs": rf"(?:{_COUNT}|max)?(?:train(?:ing)?)?(?:epochs?|iter(?:ation)?s?|steps|passes)",
-    "learning_rate": r"lr|l(?:earn(?:ing)?)?rate|eta|stepsize",
-    "coefficient": r"alpha|rate|step",  # a learning rate where it is required; with a default, anything
-    "lam": r"l|(?:my|reg)?(?:lam|lamb|lambd|lambda|lamda|lamba|lmbda|lmbd|lmd|lmb|lbd|λ)"
-    r"(?:a|reg|param|val(?:ue)?)?"
-    r"|reg(?:ulari[sz]ation)?(?:param|strength|rate)?|l2|weightdecay",
-    "keep_probability": r"keepprob",
-    "activation": r"(?:hidden)?activation(?:name|type)?",
-    "activations": r"(?:layers?)?activation(?:s|names|types|list)",
-    "seed": r"(?:random)?seed|randomstate",
-    "generator": r"rng|(?:random)?generator",
-    "example": r"(?:train(?:ing)?)?(?:example|pair)",  # (x, y)
-    "inputs": rf"{_DATA}?(?:xs?|inputs?|features?|images?){_DATA}?|data|row|samples?",
-    "targets": rf"{_DATA}?(?:ys?|targets?|labels?){_DATA}?|t|y(?:true|onehot|actual|real|target)|onehoty"
-    r"|(?:expected|desired|true|target|actual|correct|training(?:set)?)(?:y|outputs?|labels?|values?)?",
-    "outputs": r"al|a\d|y(?:hat|pred(?:icted)?)|pred(?:ictions?|icted)?s?(?:outputs?)?"
-    r"|(?:final)?outputs?|out|o|prob(?:abilitie)?s|scores|logits",
-    "parameters": r"(?:nn|initial|flat)?(?:params?|parameters|thetas?|weights)|model|net(?:work)?|nn",
-    "cache": r"(?:forward)?caches?|memory",
-    "gradients": r"grads?|gradients?",
-}
-
-
-@cache
-def get_role(name: str) -> str | None:
-    """What a parameter or a variable with this name conventionally holds."""
-    spelling = name.lower().replace("_", "")
-    return next((role for role, pattern in _ROLE_PATTERNS.items() if re.fullmatch(pattern, spelling)), None)
+from nn.checking.code.names import get_role
 
 
 def list_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

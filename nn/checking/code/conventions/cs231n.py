@@ -12,15 +12,17 @@ import numpy as np
 from autodiff.reports import Report
 from nn.checking.code.conventions.arguments import BoundCall, list_parameters, list_roles
 from nn.checking.code.conventions.request import (
+    CheckRequest,
     PendingCheck,
-    Request,
     UnsupportedCodeError,
     require_verdict,
 )
-from nn.checking.code.conventions.update_rules import NEGATIVE_GRADIENT, expects_negative_gradient
+from nn.checking.code.conventions.signs import NEGATIVE_GRADIENT, may_add_gradient
 from nn.checking.code.layer import check_layer
-from nn.checking.code.model import check_model
+from nn.checking.code.model_report import ModelReport
 from nn.checking.code.oracle.parameters import walk_arrays
+from nn.checking.code.oracle.user_model import UserModel
+from nn.checking.code.verdict import Verdict
 
 _EXAMPLE_COUNT, _INPUT_SIZE, _HIDDEN_SIZE, _CLASS_COUNT, _STEP_COUNT = 7, 4, 6, 3, 2
 _NETWORK_VALUES = {
@@ -78,7 +80,7 @@ _DEFAULT_INPUTS: dict[int, list[Any]] = {
 _LOSS_FUNCTION = re.compile(r"(?:svm|softmax)_loss(?:_naive|_vectorized)?")
 
 
-def find_network_checks(request: Request) -> Iterator[PendingCheck]:
+def find_network_checks(request: CheckRequest) -> Iterator[PendingCheck]:
     """Classes whose `loss(X, y)` gives the scores if y is left out, and else the loss and the gradients."""
     for name, cls in request.classes.items():
         loss: Any = getattr(cls, "loss", None)
@@ -90,7 +92,7 @@ def find_network_checks(request: Request) -> Iterator[PendingCheck]:
             yield PendingCheck(f"{name}.loss", partial(_check_network, request, cls))
 
 
-def _check_network(request: Request, cls: type) -> Report:
+def _check_network(request: CheckRequest, cls: type) -> Report:
     inputs = np.random.default_rng(0).normal(size=_BATCH)
     values = copy.deepcopy(_NETWORK_VALUES) | {"inputs": inputs, "targets": _LABELS}
     network = BoundCall(cls, ["dtype"], values, _NETWORK_VALUES)(values, {"dtype": np.float64})
@@ -100,31 +102,28 @@ def _check_network(request: Request, cls: type) -> Report:
     return _check_loss_function(request, network.params, lambda: loss(values))
 
 
-def _check_loss_function(request: Request, params: dict[str, Any], call: Callable[[], Any]) -> Report:
+def _check_loss_function(request: CheckRequest, params: dict[str, Any], call: Callable[[], Any]) -> Report:
     def compute_gradient() -> Any:
         gradient = call()[1]
         return gradient if isinstance(gradient, dict) else dict.fromkeys(params, gradient)
 
-    answers, timeout = request.options.answers, request.remaining_time
-    report = check_model(params, lambda: call()[0], compute_gradient, answers=answers, timeout=timeout)
+    verdict = Verdict(UserModel(params, lambda: call()[0], compute_gradient, is_step=False))
+    report = verdict.make_report(request.options.answers, request.options.timeout)
     if report.ok and not call()[0]:
         raise UnsupportedCodeError("it is not implemented: its loss is 0")
     is_negated = report.cause_kinds == dict.fromkeys(report.verdicts, "sign")
-    if is_negated and expects_negative_gradient(request):
+    if is_negated and may_add_gradient(request):
         raise UnsupportedCodeError(NEGATIVE_GRADIENT)
     return require_verdict(report)
 
 
-def find_layer_checks(request: Request) -> Iterator[PendingCheck]:
+def find_layer_checks(request: CheckRequest) -> Iterator[PendingCheck]:
     """Pairs such as `affine_forward` and `affine_backward(dout, cache)`, and the SVM and softmax losses."""
     functions = request.functions
     for name, backward in functions.items():
-        parameter_names = [parameter.name for parameter in list_parameters(backward)]
         forward_names = [name.replace("backward", "forward"), name.partition("backward")[0] + "forward"]
         forward_name = next((x for x in forward_names if x in functions and x != name), None)
-        # deeplearning.ai's layer functions, which take dZ or dA, divide by m, so they are not such pairs.
-        is_backward = len(parameter_names) > 1 and parameter_names[0] not in ("dZ", "dA")
-        if forward_name and is_backward and "cache" in list_roles(backward)[1:]:
+        if forward_name and "cache" in list_roles(backward)[1:]:
             if request.is_selected(name, forward_name) and "targets" not in list_roles(backward):
                 yield PendingCheck(
                     name, partial(_check_pair, request, name, functions[forward_name], backward)
@@ -134,7 +133,7 @@ def find_layer_checks(request: Request) -> Iterator[PendingCheck]:
 
 
 def _check_pair(
-    request: Request, name: str, forward: Callable[..., Any], backward: Callable[..., Any]
+    request: CheckRequest, name: str, forward: Callable[..., Any], backward: Callable[..., Any]
 ) -> Report:
     required_count = sum(parameter.default is parameter.empty for parameter in list_parameters(forward))
     matches = (
@@ -149,8 +148,13 @@ def _check_pair(
         is_implemented = is_implemented and any(walk_arrays(backward(*outputs, cache)))
     if not is_implemented:
         raise UnsupportedCodeError("it is not implemented: it returns None")
-    answers, timeout = request.options.answers, request.remaining_time
+    answers, timeout = request.options.answers, request.options.timeout
     report = require_verdict(check_layer(forward, backward, *inputs, answers=answers, timeout=timeout))
+    if _is_averaged(report):
+        raise UnsupportedCodeError(
+            "the gradients of its weights differ from the true ones only by a factor, as when "
+            "deeplearning.ai's layers divide by m"
+        )
     variant = next((x for prefix, x in _SECOND_INPUTS.items() if name.startswith(prefix)), None)
     if not report.ok or variant is None:
         return report
@@ -160,10 +164,7 @@ def _check_pair(
     with contextlib.suppress(Exception):  # the forward pass may refuse these settings
         inputs = _make_layer_inputs(variant)
         forward(*copy.deepcopy(inputs))
-        check_variant = partial(check_layer, forward, backward, *inputs, answers=answers)
-        second = check_variant(timeout=0)
-        if second.wrong or re.search("shape|dimension", str(second.error)):
-            second = check_variant(timeout=timeout)
+        second = check_layer(forward, backward, *inputs, answers=answers, timeout=timeout)
         if second.wrong:
             second.details.append(f"That is with {settings}. It is right with {first_settings}.")
             return second
@@ -172,12 +173,19 @@ def _check_pair(
     return report
 
 
+def _is_averaged(report: ModelReport) -> bool:
+    """Whether the gradient of the input is right, and all the others are off by one common factor."""
+    names = list(report.verdicts)[1:]
+    errors = [report.relative_errors[name] for name in names]
+    return bool(names) and report.cause_kinds == dict.fromkeys(names, "factor") and np.ptp(errors) < 1e-4
+
+
 def _make_layer_inputs(specification: list[Any]) -> list[Any]:
     generator = np.random.default_rng(0)
     return [generator.normal(size=x) if isinstance(x, tuple) else copy.copy(x) for x in specification]
 
 
-def _check_classifier_loss(request: Request, function: Callable[..., Any]) -> Report:
+def _check_classifier_loss(request: CheckRequest, function: Callable[..., Any]) -> Report:
     """Either `function(scores, y)` or a linear classifier's `function(W, X, y, reg)`."""
     generator = np.random.default_rng(0)
     names = [parameter.name for parameter in list_parameters(function)]

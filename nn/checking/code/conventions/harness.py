@@ -1,4 +1,4 @@
-"""Running a network's forward and backward passes on data that we make up."""
+"""Running a network's forward and backward passes on generated data."""
 
 import ast
 import copy
@@ -15,16 +15,16 @@ from nn._internal.validation import Array
 from nn.checking.code.conventions.arguments import (
     BoundCall,
     find_definition,
-    get_role,
     list_returned_names,
     list_roles,
 )
-from nn.checking.code.conventions.networks import Instance, has_job, select_functions
-from nn.checking.code.conventions.request import Request
+from nn.checking.code.conventions.networks import NetworkInstance, select_functions
+from nn.checking.code.conventions.request import CheckRequest
+from nn.checking.code.names import get_role, has_function_role
+from nn.checking.code.oracle.parameters import walk_arrays
 
-EXAMPLE_COUNT = 9
-# These replace defaults, attributes and globals too. A tiny learning rate would hide a δ that is computed
-# from weights that were already updated.
+EXAMPLE_COUNT, _MINI_BATCH_SIZE = 9, 3
+# These replace defaults, attributes and globals too.
 _SETTING_ROLES = ("epochs", "example_count", "learning_rate")
 OVERRIDDEN_ROLES = ("inputs", "targets", *_SETTING_ROLES)
 _NIELSEN_ATTRIBUTES = {"nabla_w": "weights", "nabla_b": "biases"}
@@ -36,19 +36,18 @@ class Layout(NamedTuple):
     description: str
     arrange: Callable[[Array], Any]
     example_axis: int | None = None  # None for one example at a time
-    is_wrapped: bool = False  # whether the backward pass gets a batch that holds the one example
+    is_wrapped: bool = False  # whether the backward pass gets a batch of examples, and the forward pass one
 
 
-COLUMN_LAYOUT = Layout("one example in a column", lambda X: X[:1].T)
 LAYOUTS = [
     Layout(f"{EXAMPLE_COUNT} examples in rows", lambda X: X, 0),
     Layout(f"{EXAMPLE_COUNT} examples in columns", lambda X: X.T, -1),
-    COLUMN_LAYOUT,
+    Layout("one example in a column", lambda X: X[:1].T),
     Layout("one example in a row", lambda X: X[:1]),
     Layout("one example in a vector", lambda X: X[0]),
     Layout("one example in a list", lambda X: X[0].tolist()),
-    Layout("a batch of one vector", lambda X: X[0], is_wrapped=True),
-    Layout("a batch of one column", lambda X: X[:1].T, is_wrapped=True),
+    Layout("a batch of vectors", lambda X: X[0], is_wrapped=True),
+    Layout("a batch of columns", lambda X: X[:1].T, is_wrapped=True),
 ]
 
 
@@ -75,10 +74,12 @@ class Harness:
     pipeline     the names of the functions that run after the forward pass
     is_step      whether they update the weights; otherwise the last one returns the gradient
     reads_locals whether the forward pass returns labels, so that its local variables stand for its result
+    stores_gradient  whether the gradient is read from the object's attributes
+    mini_batch   the inputs of each example, if only the pipeline takes a batch
     """
 
-    request: Request
-    instance: Instance
+    request: CheckRequest
+    instance: NetworkInstance
     layout: Layout
     values: dict[str, Any]
     forward_name: str = ""
@@ -87,6 +88,8 @@ class Harness:
     pipeline: tuple[str, ...] = ()
     is_step: bool = False
     reads_locals: bool = False
+    stores_gradient: bool = False
+    mini_batch: Sequence[Any] = ()
     _calls: dict[str, tuple[BoundCall, list[str]]] = field(default_factory=dict, init=False)
 
     @property
@@ -97,16 +100,14 @@ class Harness:
         return has_attributes and set(returned_names) == _NIELSEN_ATTRIBUTES.keys()
 
     @property
-    def is_deeplearning_ai(self) -> bool:
-        """Whether this is a backward function of deeplearning.ai's assignments, for a dict with W1 in it."""
-        params = self.instance.params
-        is_dict = isinstance(params, dict) and "W1" in params and not self.instance.is_unpacked
-        return is_dict and not self.is_step
+    def is_exact(self) -> bool:
+        """Whether functions return a gradient for a dict of weights, which then allows for no factor."""
+        return isinstance(self.instance.params, dict) and not self.instance.is_unpacked and not self.is_step
 
     @property
     def is_batch(self) -> bool:
         """Whether several examples are passed at once."""
-        return self.layout.example_axis is not None
+        return self.layout.example_axis is not None or bool(self.mini_batch)
 
     @property
     def expects_batch(self) -> bool:
@@ -118,7 +119,7 @@ class Harness:
                     case ast.Assign([ast.Name(name)], ast.Subscript(ast.Attribute(ast.Name(data), "shape"))):
                         is_data = get_role(data) in ("inputs", "targets", "outputs")
                         if is_data and get_role(name) == "example_count":
-                            return not has_job(definition.name, "train")  # that may loop over them
+                            return not has_function_role(definition.name, "train")  # that may loop over them
         return False
 
     @property
@@ -139,6 +140,52 @@ class Harness:
         functions = select_functions(self.instance.functions, "reset") if self.instance.is_object else {}
         return [name for name, function in functions.items() if not list_roles(function)]
 
+    def list_own_costs(self) -> dict[str, Callable[..., Any]]:
+        """The cost functions that belong to the network, by name."""
+        costs = select_functions(self.instance.functions, "cost")
+        for name, value in getattr(self.instance.params, "__dict__", {}).items():
+            # Nielsen's network2.py keeps a class with a static method `fn`.
+            function = getattr(value, "fn", None) or getattr(value, "cost", None) or value
+            if has_function_role(name, "cost") and callable(function):
+                costs[f"self.{name}"] = function
+        return costs
+
+    def measure_generality(self) -> tuple[bool, int]:
+        """A sort key. One example hides a wrong sum over examples, and few layers a wrong index."""
+        return self.is_batch, sum(array.size > 1 for _, _, array in walk_arrays(self.instance.params))
+
+    def is_more_general_than(self, other: Harness) -> bool:
+        """Whether this has a batch that the code expects and `other` lacks, or else more layers."""
+        is_comparable = self.is_batch == other.is_batch or self.expects_batch
+        return is_comparable and self.measure_generality() > other.measure_generality()
+
+    def draw_inputs(self, count: int) -> list[Any]:
+        """Random inputs in the format of those in `values`."""
+        inputs = self.values["inputs"]
+        arrays = np.random.default_rng(1).normal(0, np.std(inputs) or 1, (count, *np.shape(inputs)))
+        return arrays.tolist() if isinstance(inputs, list) else list(arrays)
+
+    def replace_values(self, **values: Any) -> Harness:
+        """The same calls with other arguments."""
+        harness = copy.copy(self)
+        harness.values = self.values | values
+        return harness
+
+    def make_mini_batch(self) -> Harness:
+        """The harness whose pipeline gets several of the examples that the forward pass takes singly."""
+        values = self.values | {"example_count": _MINI_BATCH_SIZE}
+        return replace(self, values=values, mini_batch=self.draw_inputs(_MINI_BATCH_SIZE))
+
+    def split_examples(self) -> list[Harness]:
+        """A harness for each call of the forward pass that the loss needs."""
+        return [self.replace_values(inputs=inputs) for inputs in self.mini_batch] or [self]
+
+    def append_update(self, name: str) -> Harness:
+        """The step that the function `name` makes. One that takes a batch runs the backward pass itself."""
+        if "batch" in list_roles(self.instance.functions[name]) and not self.is_batch:
+            return replace(self.make_mini_batch(), pipeline=(name,), is_step=True)
+        return replace(self, pipeline=(*self.pipeline, name), is_step=True)
+
     def invert_targets(self) -> Harness:
         """The same harness with 1 − y for each target y."""
         targets = self.values["targets"]
@@ -151,7 +198,7 @@ class Harness:
         call = partial(self._call_function, self.forward_name, scope, ["inputs"], ["inputs", "parameters"])
         result = _capture_locals(call, self.forward_name) if self.reads_locals else call()
         names = self._calls[self.forward_name][1]
-        returns_loss = self.instance.is_object and len(names) == 1 and has_job(names[0], "cost")
+        returns_loss = self.instance.is_object and len(names) == 1 and has_function_role(names[0], "cost")
         return None if returns_loss else result, scope
 
     def compute_outputs(self) -> tuple[Array, Scope]:
@@ -167,9 +214,14 @@ class Harness:
     def run_backward(self) -> Any:
         """Run the forward pass and the pipeline. Returns the last result; several values come as a dict."""
         scope, first_name = self.compute_outputs()[1], self.pipeline[0]
+        all_inputs = [copy.copy(x) for x in self.mini_batch or [self.values["inputs"]]]
+        targets = self.values["targets"]
         if self.layout.is_wrapped:
-            scope.by_role.update({role: np.array([scope.by_role[role]]) for role in ("inputs", "targets")})
+            scope.by_role.update(inputs=np.array(all_inputs), targets=np.array([targets] * len(all_inputs)))
         scope.by_role["example"] = scope.by_role["inputs"], scope.by_role["targets"]
+        if self.mini_batch:
+            scope.by_role["batch"] = [(inputs, copy.copy(targets)) for inputs in all_inputs]
+            scope.by_name["n"] = 10 * _MINI_BATCH_SIZE  # Nielsen's number of training examples
         for name in self._reset_names:
             self.instance.functions[name]()
         roles = list_roles(self.instance.functions[first_name]) if first_name not in self._calls else []
@@ -194,7 +246,7 @@ class Harness:
         elif len(self.pipeline) > 1 and self._calls[self.pipeline[-1]][0].uses_role("parameters"):
             weights = self._get_weight_dict()
             weights.update(result if isinstance(result, dict) and result.keys() == weights.keys() else {})
-        return result
+        return self.instance.params if self.stores_gradient else result
 
     def uses_targets(self) -> bool:
         """Whether the pipeline is given the targets, or the constructor was."""
@@ -204,7 +256,9 @@ class Harness:
     def describe_calls(self) -> str:
         """The calls that `run_backward` makes."""
         calls = (str(self._calls[name][0]) for name in dict.fromkeys([self.forward_name, *self.pipeline]))
-        return f"{', then '.join(calls)}, with {self.layout.description}"
+        return (
+            f"{', then '.join(calls)}, with {'a mini-batch' if self.mini_batch else self.layout.description}"
+        )
 
     def _make_scope(self) -> Scope:
         by_role = self.values | {role: copy.copy(self.values[role]) for role in ("inputs", "targets")}
@@ -247,7 +301,7 @@ class Harness:
         weight_names = [name for name in names if get_role(name) == "parameters"]
         if weight_names and len(names) > 1:
             result = result[weight_names[0]]
-        elif not weight_names and not self.instance.is_unpacked and has_job(last_name, "backward"):
+        elif not weight_names and not self.instance.is_unpacked and has_function_role(last_name, "backward"):
             return  # a dict of gradients may have the keys of the weights
         if isinstance(params, dict) and isinstance(result, dict):
             params.update({name: value for name, value in result.items() if name in params})

@@ -16,22 +16,21 @@ from autodiff.trees import TreePath, format_path
 from nn._internal.validation import Array
 from nn.checking.code.conventions.arguments import (
     UnboundParameterError,
-    get_role,
     list_returned_names,
     list_roles,
 )
 from nn.checking.code.conventions.harness import EXAMPLE_COUNT, LAYOUTS, OVERRIDDEN_ROLES, Harness, Layout
 from nn.checking.code.conventions.networks import (
-    Instance,
     NetworkCode,
+    NetworkInstance,
     NotApplicableError,
     Values,
-    has_job,
     list_forward_names,
     select_functions,
 )
-from nn.checking.code.conventions.request import Request, UnsupportedCodeError, describe_failure
+from nn.checking.code.conventions.request import CheckRequest, UnsupportedCodeError
 from nn.checking.code.loading import LoadError
+from nn.checking.code.names import PREACTIVATION_NAME, get_role, has_function_role
 from nn.checking.code.oracle.parameters import walk_arrays
 from nn.checking.code.oracle.snapshot import Snapshot
 
@@ -39,28 +38,28 @@ from nn.checking.code.oracle.snapshot import Snapshot
 _INPUT_SIZE, _HIDDEN_SIZES, _OUTPUT_SIZES = 4, (7, 6), (3, 1)
 _OUTPUT_ACTIVATIONS = ("softmax", "sigmoid", "linear", "identity")
 _DIGIT_COUNT = 10  # code for MNIST often has its number of classes as a literal
-_PREACTIVATION_NAME = re.compile(r"(?:^|[_.])(?:zs?|net|in|inputs?|sums?|raw)[\d_\[\]]*$", re.IGNORECASE)
 _CONSTRUCTION, _FORWARD_PASS, _BACKWARD_PASS, _CERTAIN_FAILURE = range(4)
 
-type Constructor = Callable[[Values], Instance]
+type Constructor = Callable[[Values], NetworkInstance]
 
 
 class HarnessSearch:
     """Tries one pipeline of `code` with every layout.
 
     harnesses  those in which it runs, batches first, without any two that compute the same
-    raising    those in which only the backward pass raises, each with its exception
-    failure    why there is none: the first error among the guesses that got furthest
+    raising    those in which only the backward pass raises
+    error      why there is none: the first exception among the guesses that got furthest
     """
 
     def __init__(
-        self, request: Request, code: NetworkCode, pipeline: tuple[str, ...], learning_rate: float
+        self, request: CheckRequest, code: NetworkCode, pipeline: tuple[str, ...], learning_rate: float
     ) -> None:
         self.request, self.pipeline = request, pipeline
         self.harnesses: list[Harness] = []
-        self.raising: list[tuple[Harness, Exception]] = []
-        self.failure, self.failure_rank = "it is not clear how to construct its weights", -1
-        self._instances: dict[object, dict[int, Instance]] = {}
+        self.raising: list[Harness] = []
+        self.error: BaseException = UnsupportedCodeError("it is not clear how to construct its weights")
+        self.failure_rank = -1
+        self._instances: dict[object, dict[int, NetworkInstance]] = {}
         self._accepts_several_inputs = False
         self._fingerprints: set[bytes] = set()
         source = "".join(ast.unparse(x.node) for x in request.module.statements if x.node)
@@ -109,7 +108,7 @@ class HarnessSearch:
             # A mismatch of shapes is the usual result of a wrong guess, so it says the least.
             rank = 2 * rank + (not isinstance(error, (ValueError, IndexError)) or "shape" not in str(error))
             if rank > self.failure_rank:
-                self.failure, self.failure_rank = describe_failure(error), rank
+                self.error, self.failure_rank = error, rank
         finally:
             if snapshot:
                 snapshot.restore_objects(is_final=True)
@@ -138,7 +137,7 @@ class HarnessSearch:
             return Harness(self.request, instance, layout, values, pipeline=self.pipeline)
         return None
 
-    def _construct_instance(self, constructor: Constructor, values: Values) -> Instance:
+    def _construct_instance(self, constructor: Constructor, values: Values) -> NetworkInstance:
         """A network that ignores the input size is often large and slow to construct, so it is reused."""
         key = constructor, values["output_size"], values["example_count"]
         by_input_size = self._instances.setdefault(key, {})
@@ -163,7 +162,7 @@ class HarnessSearch:
             base = self._construct_harness(constructor, layout, [input_size, *_HIDDEN_SIZES, output_size])
             for name in list_forward_names(base.instance.functions) if base else ():
                 assert base is not None
-                if not harnesses or has_job(name, "forward"):
+                if not harnesses or has_function_role(name, "forward"):
                     with self._record_failure(_FORWARD_PASS, base):
                         harnesses += _list_output_candidates(replace(base, forward_name=name))
             if harnesses:
@@ -181,10 +180,8 @@ class HarnessSearch:
                     try:
                         has_result = self._probe_backward(harness)
                     except Exception as error:
-                        if epochs == 1 and not isinstance(
-                            error, (UnboundParameterError, UnsupportedCodeError)
-                        ):
-                            self.raising.append((harness, error))
+                        if epochs == 1 and _may_be_bug(harness, error):
+                            self.raising.append(harness)
                         raise
                     has_raised = False
                 if has_result if not has_raised else epochs:
@@ -199,7 +196,7 @@ class HarnessSearch:
         new_outputs = harness.compute_outputs()[0]
         harness.is_step = not np.array_equal(outputs, new_outputs)
         arrays = [new_outputs] if harness.is_step else [array for _, _, array in walk_arrays(result)]
-        may_return_gradient = len(self.pipeline) == 1 and not has_job(self.pipeline[0], "train")
+        may_return_gradient = len(self.pipeline) == 1 and not has_function_role(self.pipeline[0], "train")
         if not arrays or not (harness.is_step or may_return_gradient):
             return False
         fingerprint = b"".join(np.float32(array).tobytes() for array in (outputs, *arrays))
@@ -209,7 +206,14 @@ class HarnessSearch:
         return True
 
 
-def _summarize_sizes(instance: Instance) -> tuple[object, ...]:
+def _may_be_bug(harness: Harness, error: Exception) -> bool:
+    """Whether an exception of the backward pass is a mismatch of shapes, or comes from a course's own call."""
+    is_specified = not isinstance(error, UnboundParameterError) and (harness.is_exact or harness.is_nielsen)
+    is_mismatch = "shape" in str(error) or "dimension" in str(error)
+    return (is_specified or is_mismatch) and not isinstance(error, (UnsupportedCodeError, LoadError))
+
+
+def _summarize_sizes(instance: NetworkInstance) -> tuple[object, ...]:
     """The shapes of the arrays of `instance`, and its integers."""
     return tuple(x if isinstance(x, int) else array.shape for _, x, array in walk_arrays(instance.params))
 
@@ -228,7 +232,7 @@ def _list_output_candidates(harness: Harness) -> list[Harness]:
     before = {path: array for path, _, array in walk_arrays(params)} if harness.instance.is_object else {}
     result, _ = harness.call_forward()
     is_labels = isinstance(result, np.ndarray) and np.array_equal(result, np.round(result.astype(float)))
-    if is_labels and not any(has_job(name, "forward") for name in harness.instance.functions):
+    if is_labels and not any(has_function_role(name, "forward") for name in harness.instance.functions):
         harness = replace(harness, reads_locals=True)
         result, _ = harness.call_forward()
     names = list_returned_names(harness.instance.functions[harness.forward_name])
@@ -239,7 +243,7 @@ def _list_output_candidates(harness: Harness) -> list[Harness]:
             is_named = len(names) > 1 and path and isinstance(path[0], int) and path[0] < len(names)
             candidates.append((path, format_path((names[path[0]], *path[1:]) if is_named else path), array))
     candidates = [x for x in candidates if _get_output_size(harness.layout, x[2])]
-    candidates = [x for x in candidates if not _PREACTIVATION_NAME.search(x[1])] or candidates
+    candidates = [x for x in candidates if not PREACTIVATION_NAME.search(x[1])] or candidates
     candidates = [x for x in candidates if not np.array_equal(x[2], harness.values["inputs"])]
     if harness.reads_locals:
         candidates = [x for x in candidates if not np.array_equal(x[2], np.round(x[2]))][-1:]

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,13 +9,20 @@ from typing import Any, NamedTuple
 
 from autodiff.reports import Report
 from nn.checking.code.calls import describe_exception
-from nn.checking.code.conventions.arguments import UnboundParameterError, get_role
+from nn.checking.code.conventions.arguments import UnboundParameterError
 from nn.checking.code.loading import LazyModule, LoadError
 from nn.checking.code.model_report import ModelReport
+from nn.checking.code.names import get_role
 
 
 class UnsupportedCodeError(ValueError):
-    """The code could not be judged. That is no accusation: our guess at how to call it may be at fault."""
+    """The code got no verdict. `report` may still show how its numbers differ, and at which line."""
+
+    def __init__(self, reason: str, report: Report | None = None) -> None:
+        super().__init__(reason)
+        self.details = report.details if report is not None else []
+        self.line_number = report.line_number if report is not None else None
+        self.fix = report.fix if report is not None else None
 
 
 class PendingCheck(NamedTuple):
@@ -36,7 +42,7 @@ class Options(NamedTuple):
 
 
 @dataclass
-class Request:
+class CheckRequest:
     """A file to check. `name` and `method_name` select a part of it, and are empty if not given."""
 
     module: LazyModule
@@ -44,12 +50,6 @@ class Request:
     name: str = ""
     method_name: str = ""
     load_errors: dict[str, LoadError] = field(default_factory=dict)
-    deadline: float = 0.0  # of the running check, whose searches share `options.timeout`
-
-    @property
-    def remaining_time(self) -> float:
-        """The seconds that the next search may take."""
-        return max(self.deadline - time.monotonic(), self.options.timeout / 8)
 
     @cached_property
     def definitions(self) -> dict[str, Any]:
@@ -113,4 +113,4 @@ def require_verdict(report: ModelReport) -> ModelReport:
         return report
     if report.error is not None:
         raise UnsupportedCodeError(describe_failure(report.error))
-    raise UnsupportedCodeError("; ".join(dict.fromkeys(report.causes.values())) or report.verdict)
+    raise UnsupportedCodeError("; ".join(dict.fromkeys(report.causes.values())) or report.verdict, report)

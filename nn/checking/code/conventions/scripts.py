@@ -16,14 +16,11 @@ import numpy as np
 
 from autodiff.reports import Report
 from nn._internal.validation import Array
-from nn.checking.code.conventions.arguments import get_role
 from nn.checking.code.conventions.harness import Harness, Layout, Scope
-from nn.checking.code.conventions.network_check import judge_harnesses
-from nn.checking.code.conventions.networks import Instance
-from nn.checking.code.conventions.request import PendingCheck, Request
-
-_TARGET_NAME = re.compile(r"[dty]\d*", re.IGNORECASE)
-_COMPARISON_NAME = re.compile(r"loss|cost|error|mse|entropy|grad|deriv|prime", re.IGNORECASE)
+from nn.checking.code.conventions.network_check import judge_harnesses, make_report
+from nn.checking.code.conventions.networks import NetworkInstance
+from nn.checking.code.conventions.request import CheckRequest, PendingCheck
+from nn.checking.code.names import DERIVATIVE_NAME, get_role, has_function_role
 
 
 class _TrainingLoop(NamedTuple):
@@ -32,7 +29,7 @@ class _TrainingLoop(NamedTuple):
     residuals: dict[str, ast.expr]  # for each output's name, the target that it is compared with
 
 
-def find_script_checks(request: Request) -> Iterator[PendingCheck]:
+def find_script_checks(request: CheckRequest) -> Iterator[PendingCheck]:
     """Top-level loops that compare outputs with targets and update the variables behind those outputs."""
     for position, statement in enumerate(request.module.statements):
         if isinstance(statement.node, ast.For) and not request.name:
@@ -88,13 +85,15 @@ def _find_residuals(loop: ast.For) -> dict[str, ast.expr]:
                 differences += [(left, right), (right, left)]
             case ast.BinOp(left, ast.Sub(), right):
                 differences += [(left, right), (right, left)]
-            case ast.Call(ast.Name(callee), [left, right, *_]) if _COMPARISON_NAME.search(callee):
+            case ast.Call(ast.Name(callee), [left, right, *_]) if has_function_role(
+                callee, "cost"
+            ) or DERIVATIVE_NAME.search(callee):
                 calls += [(left, right), (right, left)]
     residuals: dict[str, ast.expr] = {}
     for pairs in differences, calls:
         for output, target in () if residuals else pairs:
             name, output_name = _get_root_name(target), _get_root_name(output)
-            is_target = get_role(name) == "targets" or _TARGET_NAME.fullmatch(name)
+            is_target = get_role(name.rstrip("0123456789")) == "targets"
             # An output that is assigned twice may hold its value from after the update.
             is_output = isinstance(output, ast.Name) and assigned_names.count(output.id) == 1
             if is_target and is_output and name not in dependent_names and output_name in dependent_names:
@@ -128,10 +127,10 @@ def _compile_body(filename: str, loop: ast.For, parameter_names: list[str], name
 class _LoopHarness(Harness):
     """Runs the body of a training loop once, on the script's own data."""
 
-    is_nielsen = is_deeplearning_ai = False
+    is_nielsen = False
     holds_targets = True  # they are the script's own
 
-    def __init__(self, request: Request, loop: _TrainingLoop) -> None:
+    def __init__(self, request: CheckRequest, loop: _TrainingLoop) -> None:
         module, body = request.module, loop.loops[-1]
         self._loop, self._namespace = loop, module.make_namespace(loop.position)
         for node in loop.loops:
@@ -147,7 +146,7 @@ class _LoopHarness(Harness):
                     variables[name] = copy.deepcopy(module.resolve_name(name, loop.position))
         filename = module.statements[loop.position].filename
         self._run_body = _compile_body(filename, body, list(variables), self._namespace)
-        instance = Instance(variables, {}, is_object=False)
+        instance = NetworkInstance(variables, {}, is_object=False)
         super().__init__(request, instance, Layout("", np.asarray), {}, is_step=True)
 
         final = self._run_body(**copy.deepcopy(variables))
@@ -170,5 +169,5 @@ class _LoopHarness(Harness):
         return f"the body of the loop, once, with {', '.join(self._loop.residuals)} as the outputs"
 
 
-def _check_loop(request: Request, loop: _TrainingLoop) -> Report:
-    return judge_harnesses([_LoopHarness(request, loop)])
+def _check_loop(request: CheckRequest, loop: _TrainingLoop) -> Report:
+    return make_report(judge_harnesses([_LoopHarness(request, loop)]))

@@ -1,7 +1,6 @@
 """The table of conventions, and the check of a whole file."""
 
 import inspect
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,15 +10,16 @@ import autodiff
 from autodiff.reports import Report
 from nn._internal.parameter_layout import validate_sizes
 from nn.checking.code.conventions import course, cs231n, network_check, scripts
-from nn.checking.code.conventions.networks import has_job
+from nn.checking.code.conventions.advice import write_model_check
 from nn.checking.code.conventions.request import (
+    CheckRequest,
     Options,
     PendingCheck,
-    Request,
     UnsupportedCodeError,
     describe_failure,
 )
-from nn.checking.code.loading import open_module
+from nn.checking.code.loading import LoadError, open_module
+from nn.checking.code.names import has_function_role
 from nn.checking.trials import make_trial
 
 
@@ -27,12 +27,11 @@ class Convention(NamedTuple):
     """A way to write backpropagation. `find_checks` recognises it by names and signatures."""
 
     title: str
-    find_checks: Callable[[Request], Iterator[PendingCheck]]
+    find_checks: Callable[[CheckRequest], Iterator[PendingCheck]]
     uses_textbook: bool = False  # whether --sizes, --activation, --output, --loss, --lam and --notation apply
-    shares_timeout: bool = False  # whether the checks of a file together get the timeout, or each one does
 
 
-def _find_engine_checks(request: Request) -> Iterator[PendingCheck]:
+def _find_engine_checks(request: CheckRequest) -> Iterator[PendingCheck]:
     for name, cls in request.classes.items():
         if hasattr(cls, "backward") and (hasattr(cls, "__add__") or hasattr(cls, "__mul__")):
             yield PendingCheck(name, partial(autodiff.check_engine, cls))
@@ -45,7 +44,7 @@ CONVENTIONS = [
     Convention("exercise 4's cost function", course.find_course_checks, uses_textbook=True),
     Convention("a network class", network_check.find_class_checks),
     Convention("forward, cost and backward functions", network_check.find_function_checks),
-    Convention("CS231n layers", cs231n.find_layer_checks, shares_timeout=True),
+    Convention("CS231n layers", cs231n.find_layer_checks),
     Convention("a training loop", scripts.find_script_checks),
 ]
 
@@ -71,7 +70,7 @@ def check_file(path: Path, name: str, options: Options) -> Report:
         raise ValueError(f"expected a .py, .ipynb or .m file, but got {path}")
     with open_module(path) as module:
         class_name, _, method_name = name.partition(".")
-        return _check_request(Request(module, options, class_name, method_name))
+        return _check_request(CheckRequest(module, options, class_name, method_name))
 
 
 def _validate_textbook_options(
@@ -86,56 +85,39 @@ def _validate_textbook_options(
     make_trial([2, 3, 2], activation, output, loss, lam)
 
 
-def _check_request(request: Request) -> Report:
+def _check_request(request: CheckRequest) -> Report:
     _validate_name(request)
     options = request.options
     needs_textbook = bool(options.textbook) or options.notation != Options().notation
-    failures: dict[str, str] = {}  # why each part of the file was not checked
-    load_failures = {name: str(error) for name, error in request.load_errors.items() if _is_relevant(name)}
+    failures: dict[str, BaseException] = {}  # why each part of the file was not checked
+    load_failures = {name: error for name, error in request.load_errors.items() if _is_relevant(name)}
     for convention in CONVENTIONS:
         reports = {}
-        checks = convention.find_checks(request)
-        for (name, run_check), timeout in _allot_timeouts(checks, options.timeout, convention.shares_timeout):
-            if needs_textbook and not convention.uses_textbook:
-                failures.setdefault(name, f"it is {convention.title}, so {_list_flags(options)} cannot apply")
-                continue
-            request.deadline = time.monotonic() + timeout
+        for name, run_check in convention.find_checks(request):
             try:
+                if needs_textbook and not convention.uses_textbook:
+                    raise UnsupportedCodeError(
+                        f"it is {convention.title}, so {_list_flags(options)} cannot apply"
+                    )
                 reports[name] = run_check()
             except (Exception, SystemExit) as error:
-                failures.setdefault(name, describe_failure(error))
+                failures.setdefault(name, error)
         if reports:
             skipped = {name: x for name, x in failures.items() if name.partition(".")[0] not in reports}
-            return _combine_reports(reports, skipped | load_failures)
-    raise UnsupportedCodeError(_describe_no_verdict(request, failures | load_failures))
-
-
-def _allot_timeouts(
-    checks: Iterator[PendingCheck], timeout: float, is_shared: bool
-) -> Iterator[tuple[PendingCheck, float]]:
-    """Yield each check with its timeout. Under a shared one, checks that time out are yielded again."""
-    deadline, first_timeout = time.monotonic() + timeout, timeout / 8 if is_shared else timeout
-    unfinished = []
-    for check in checks:
-        start = time.monotonic()
-        yield check, first_timeout
-        if is_shared and time.monotonic() - start >= first_timeout:
-            unfinished.append(check)
-    for index, check in enumerate(unfinished):
-        if (share := (deadline - time.monotonic()) / (len(unfinished) - index)) > first_timeout:
-            yield check, share
+            return _combine_reports(reports, {**skipped, **load_failures})
+    raise _explain_no_verdict(request, {**failures, **load_failures})
 
 
 def _is_relevant(name: str) -> bool:
     """Whether a definition with this name may be one that should be checked."""
-    return name[0].isupper() or any(has_job(name, job) for job in ("forward", "backward", "cost"))
+    return name[0].isupper() or has_function_role(name, "forward", "backward", "cost")
 
 
 def _list_flags(options: Options) -> str:
     return ", ".join(f"--{name}" for name in options.textbook) or "--notation"
 
 
-def _validate_name(request: Request) -> None:
+def _validate_name(request: CheckRequest) -> None:
     definitions, filename = request.definitions, request.module.path.name
     if request.name in request.load_errors:
         raise request.load_errors[request.name]
@@ -152,26 +134,36 @@ def _prefix_name(name: str, verdict: str) -> str:
     return verdict if verdict.startswith(f"{name} ") else f"{name}: {verdict}"
 
 
-def _combine_reports(reports: dict[str, Report], skipped: dict[str, str]) -> Report:
-    not_checked = "\n".join(f"{name} was not checked: {reason}." for name, reason in skipped.items())
-    if len(reports) == 1:
-        [(name, report)] = reports.items()
-        return Report(report.ok, _prefix_name(name, report.verdict), [*report.details, not_checked])
+def _combine_reports(reports: dict[str, Report], skipped: dict[str, BaseException]) -> Report:
+    not_checked = "\n".join(f"{name} was not checked: {describe_failure(x)}." for name, x in skipped.items())
     wrong = {name: report for name, report in reports.items() if not report.ok}
-    verdict = f"WRONG: {', '.join(wrong)}." if wrong else f"All {len(reports)} that were checked are right."
-    passed = "\n".join(f"{name}: {report.verdict}" for name, report in reports.items() if report.ok)
-    return Report(not wrong, verdict, [passed, not_checked, *(f"{name}: {x}" for name, x in wrong.items())])
-
-
-def _describe_no_verdict(request: Request, failures: dict[str, str]) -> str:
-    """Why the file was not judged, and the call of `check_model` to write instead."""
-    subject, reason = next(iter(failures.items()), (request.name, "it fits no known convention"))
-    class_name = subject.partition(".")[0]
-    if inspect.isclass(request.definitions.get(class_name)):
-        call = f"net = {class_name}(...); print(nn.check_model(net, lambda: LOSS, step=lambda: ONE_UPDATE))"
+    name, first = next(iter((wrong or reports).items()))
+    if len(reports) == 1:
+        verdict, details = _prefix_name(name, first.verdict), [*first.details, not_checked]
     else:
-        call = "print(nn.check_model(params, lambda: LOSS, gradient=lambda: GRADIENTS))"
-    return (
-        f"cannot check {f'{subject} in ' if subject else ''}{request.module.path.name}: {reason}. "
-        f"That does not mean that it is wrong. To check it from Python, write: {call}"
-    )
+        verdict = (
+            f"WRONG: {', '.join(wrong)}." if wrong else f"All {len(reports)} that were checked are right."
+        )
+        passed = "\n".join(f"{name}: {report.verdict}" for name, report in reports.items() if report.ok)
+        details = [passed, not_checked, *(f"{name}: {report}" for name, report in wrong.items())]
+    return Report(not wrong, verdict, details, line_number=first.line_number, fix=first.fix)
+
+
+def _explain_no_verdict(request: CheckRequest, failures: dict[str, BaseException]) -> UnsupportedCodeError:
+    """Why the file was not judged, and the call of `check_model` to write if that would help."""
+    no_convention = UnsupportedCodeError("it has no backward pass or training loop in a known convention")
+    subject, error = next(iter(failures.items()), (request.name, no_convention))
+    filename = request.module.path.name
+    paragraphs = [
+        f"cannot check {f'{subject} in ' if subject else ''}{filename}: {describe_failure(error).rstrip('.')}."
+    ]
+    paragraphs += getattr(error, "details", [])
+    if isinstance(error, UnsupportedCodeError) and error.details:
+        report = Report(False, "", line_number=error.line_number, fix=error.fix)
+        return UnsupportedCodeError("\n\n".join(paragraphs), report)
+    if not isinstance(
+        error, (LoadError, ImportError, NameError, MemoryError, OSError)
+    ):  # no call avoids these
+        paragraphs.append("That does not mean that it is wrong. To check it from Python, on a few examples:")
+        paragraphs.append(write_model_check(request, subject))
+    return UnsupportedCodeError("\n\n".join(paragraphs))

@@ -1,5 +1,7 @@
 """Saying how a wrong gradient differs from the true one."""
 
+import math
+
 import numpy as np
 
 from autodiff.formatting import format_number
@@ -11,6 +13,11 @@ from nn.checking.code.oracle.comparison import (
     fit_factor,
     project_gradient,
 )
+
+
+def format_rounded(number: float) -> str:
+    """`number` to four significant digits."""
+    return format_number(float(f"{number:.4g}"))
 
 
 def describe_cause(comparison: Comparison, name: str) -> tuple[CauseKind, str]:
@@ -25,7 +32,7 @@ def describe_cause(comparison: Comparison, name: str) -> tuple[CauseKind, str]:
 
     factor, error = fit_factor(claim, measured)
     if error < tolerance:
-        size = f"{format_number(float(f'{max(abs(factor), 1 / abs(factor)):.4g}'))} times too "
+        size = f"{format_rounded(max(abs(factor), 1 / abs(factor)))} times too "
         size += "large" if abs(factor) > 1 else "small"
         size += ", beside the other arrays' steps" if is_step else ""
         if factor > 0:
@@ -40,21 +47,26 @@ def describe_cause(comparison: Comparison, name: str) -> tuple[CauseKind, str]:
         if fit_factor(project_gradient(references, reordered, name), measured)[1] < tolerance:
             return "transpose", f"{subject} is transposed"
 
-    values = project_gradient(references, [reference.point for reference in references], name)
-    coefficient, error = fit_factor(claim - measured, values)
-    if error < 10 * APPROXIMATION_TOLERANCE:
-        term = f"{format_number(float(f'{abs(coefficient):.4g}'))} × {name}"
-        if is_step and abs(coefficient * comparison.factor - 1) < 0.01:
-            return "other", "step() overwrites it, and drops its previous value"
-        if coefficient > 0:
-            return "penalty", f"{subject} has a penalty term, {term}, that the loss does not account for"
-        return "missing_penalty", f"{subject} lacks a penalty term, {term}"
+    for formula, term in comparison.project_penalties(name):
+        coefficient, error = fit_factor(claim - measured, term)
+        if error < 10 * APPROXIMATION_TOLERANCE:
+            if is_step and math.isclose(coefficient * comparison.factor, 1, rel_tol=1e-3):
+                return "other", "step() overwrites it, and drops its previous value"
+            text = f"a penalty term, {format_rounded(abs(coefficient))} × {formula}"
+            if coefficient > 0:
+                return "penalty", f"{subject} has {text}, that the loss does not account for"
+            return "missing_penalty", f"{subject} lacks {text}"
+
+    ones = project_gradient(references, [{name: np.ones(shape)}] * len(references), name)
+    offset, error = fit_factor(claim - measured, ones)
+    if error < APPROXIMATION_TOLERANCE:
+        return "offset", f"every entry of {subject} is off by {format_rounded(offset)}"
 
     cause = f"the relative error is {format_number(compute_relative_error(claim, measured), 2)}"
     gradient = gradients[0][name].reshape(shape) / comparison.factor
     for flat_index in np.argsort(-np.abs(gradient), axis=None)[:3]:
         index = tuple(map(int, np.unravel_index(flat_index, shape)))
-        measurement = references[0].measure_entry(name, index, float(gradient[index]))
+        measurement = references[0].differentiate_entry(name, flat_index).judge_claim(float(gradient[index]))
         actual, expected = format_number(gradient[index]), format_number(measurement.derivative)
         if not measurement.agrees and actual != expected and not is_step:
             return "other", f"{cause}; {name}{list(index) or ''} gets {actual}, but the loss gives {expected}"

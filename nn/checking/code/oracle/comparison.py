@@ -1,16 +1,15 @@
 """Comparing a claimed gradient with the measured one, array by array."""
 
 import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
 
-from autodiff.formatting import format_number
 from nn.checking.code.oracle.parameters import Arrays, ParameterArray
-from nn.checking.code.oracle.reference import Reference
+from nn.checking.code.oracle.reference import ReferenceGradient
 
 type Status = Literal["right", "wrong", "unknown", "unchecked"]
 type CauseKind = Literal[
@@ -18,6 +17,7 @@ type CauseKind = Literal[
     "factor",
     "penalty",
     "missing_penalty",
+    "offset",
     "transpose",
     "shape",
     "zero",
@@ -34,22 +34,19 @@ _MAX_RELATIVE_UNCERTAINTY = 0.05
 
 @dataclass
 class ArrayResult:
-    """The result for one array. If `is_suspect`, a verified fix changes the status to wrong."""
+    """The result for one array."""
 
     status: Status
     relative_error: float = math.nan
     cause: str = ""
-    is_suspect: bool = False
     cause_kind: CauseKind = "other"
+    is_marginal: bool = False  # the mismatch is below APPROXIMATION_TOLERANCE
     is_negligible: bool = False  # the claimed and the measured gradient are both too small to compare
 
-    @property
-    def needs_search(self) -> bool:
-        """Whether the search should look for a fix."""
-        return self.status == "wrong" or self.is_suspect
 
-
-def project_gradient(references: Sequence[Reference], gradients: Sequence[Arrays], name: str) -> np.ndarray:
+def project_gradient(
+    references: Sequence[ReferenceGradient], gradients: Sequence[Arrays], name: str
+) -> np.ndarray:
     """The directional derivatives that `gradients`, one for each reference, claim for the array `name`."""
     return np.array(
         [
@@ -58,6 +55,16 @@ def project_gradient(references: Sequence[Reference], gradients: Sequence[Arrays
             for derivative in reference.derivatives[name]
         ]
     )
+
+
+def list_penalty_gradients(values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the L2 and the L1 term of `values`, each with its formula. A matrix may hold exempt biases."""
+    yield "{}", values
+    yield "sign({})", np.sign(values)
+    for index in (np.s_[:, 0], np.s_[0], np.s_[:, -1], np.s_[-1]) if values.ndim == 2 else ():
+        weights = values.copy()
+        weights[index] = 0
+        yield "{} without its biases", weights
 
 
 def is_shape_compatible(array: ParameterArray, gradient: np.ndarray) -> bool:
@@ -72,10 +79,13 @@ def is_shape_compatible(array: ParameterArray, gradient: np.ndarray) -> bool:
 class Comparison:
     """`results` by parameter name for `gradients`, which holds one claimed gradient for each reference.
 
-    If `up_to_factor`, the claims are compared with `factor` times the true gradient.
+    If `up_to_factor`, the claims are compared with `factor` times the true gradient. If the model
+    `allows_penalty`, they are compared without an L1 or L2 term, and `penalized_names` had one.
     """
 
-    def __init__(self, references: Sequence[Reference], gradients: Sequence[Arrays], up_to_factor: bool):
+    def __init__(
+        self, references: Sequence[ReferenceGradient], gradients: Sequence[Arrays], up_to_factor: bool
+    ):
         self.references, self.gradients = references, gradients
         self.model = references[0].model
         self._derivatives = {
@@ -89,14 +99,41 @@ class Comparison:
         self.measurements = {
             name: np.array([x.central_difference for x in self._derivatives[name]]) for name in self.claims
         }
+        self.penalized_names = [
+            x for x in self.claims if self.model.allows_penalty and self._remove_penalty(x)
+        ]
         self.factor = self._fit_common_factor() if up_to_factor else 1.0
         self._norm = max((_compute_norm(x) for x in self.claims.values()), default=0.0) / self.factor
         self.results = {x.name: defects[x.name] or self._compare_array(x) for x in self.model.parameters}
 
     @property
-    def is_passed(self) -> bool:
-        """Whether no array is wrong or suspect."""
-        return not any(result.needs_search for result in self.results.values())
+    def wrong_names(self) -> list[str]:
+        """The arrays that differ from the measured gradient."""
+        return [name for name, result in self.results.items() if result.status == "wrong"]
+
+    def project_penalties(self, name: str) -> list[tuple[str, np.ndarray]]:
+        """The directional derivatives of each penalty on the array `name`, with its formula."""
+        terms = zip(*(list_penalty_gradients(reference.point[name]) for reference in self.references))
+        return [
+            (term[0][0].format(name), project_gradient(self.references, [{name: x} for _, x in term], name))
+            for term in terms
+        ]
+
+    def _remove_penalty(self, name: str) -> bool:
+        claim, measured = self.claims[name], self.measurements[name]
+        error = fit_factor(claim, measured)[1]
+        terms = [term for _, term in self.project_penalties(name)] if TOLERANCE < error < math.inf else []
+        for selected in [*([term] for term in terms), terms[:2]]:
+            if not 0 < len(selected) < len(claim) - 1:
+                continue
+            coefficients = np.linalg.lstsq(np.transpose([measured, *selected]), claim)[0][1:]
+            remainder = claim - coefficients @ selected
+            is_overwritten = self.model.is_step and math.isclose(coefficients[0], 1, rel_tol=1e-3)
+            is_fit = fit_factor(remainder, measured)[1] < min(1e-4, error / 100)
+            if is_fit and coefficients.min() > 0 and not is_overwritten:
+                self.claims[name] = remainder
+                return True
+        return False
 
     def _find_structural_defect(self, array: ParameterArray) -> ArrayResult | None:
         name, is_step = array.name, self.model.is_step
@@ -104,9 +141,9 @@ class Comparison:
         is_missing = len(claims) < len(self.gradients)
         cause = "step() does not update it" if is_step else "gradient() returns nothing for it"
         if name in self.model.frozen_names and (is_missing or not any(claim.any() for claim in claims)):
-            return ArrayResult("unchecked", cause=cause, is_suspect=array.has_weight_name)
+            return ArrayResult("unchecked", cause=cause)
         if is_missing:
-            return ArrayResult("unknown", 1.0, cause, is_suspect=True)
+            return ArrayResult("unknown", 1.0, cause)
         for claim in claims:
             if not is_shape_compatible(array, claim):
                 subject = "step() changes its shape to" if is_step else "the gradient has shape"
@@ -119,30 +156,17 @@ class Comparison:
         return None
 
     def _fit_common_factor(self) -> float:
-        """The positive factor that most arrays share. A tie goes to the later arrays, nearer the loss.
-
-        In a step, unless those are a whole layer, it goes to the smaller factor: a missing learning rate or
-        1/m enlarges it.
-        """
-        fits = [fit_factor(self.claims[name], self.measurements[name]) for name in self.claims]
-        factors = {name: abs(factor) for name, (factor, _) in zip(self.claims, fits)}
-        if not any(error < TOLERANCE for _, error in fits):  # in float32 the longer step is more accurate
+        """The positive factor that most arrays share. A tie goes to the matrix that is nearest the loss."""
+        fits = {name: fit_factor(claim, self.measurements[name]) for name, claim in self.claims.items()}
+        if not any(error < TOLERANCE for _, error in fits.values()):  # float32 needs the longer step
             for name, claim in self.claims.items():
                 differences = np.array([x.long_difference for x in self._derivatives[name]])
-                fits.append(fit_factor(claim, differences))
-        fits = [(abs(factor), error) for factor, error in fits if factor and math.isfinite(factor)]
-        accurate_fits = [fit for fit in fits if fit[1] < 10 * APPROXIMATION_TOLERANCE]
-        if not accurate_fits:
-            return min(fits, key=lambda fit: fit[1], default=(1.0, 0.0))[0]
-        clusters = [
-            [fit for fit in accurate_fits if math.isclose(fit[0], factor, rel_tol=0.02)]
-            for factor, _ in reversed(accurate_fits)
-        ]
-        largest_cluster = max(clusters, key=len)
-        names = [name for name in self.claims if factors[name] in dict(largest_cluster)]
-        if self.model.is_step and len({re.sub(r"\d", "", name) for name in names}) == 1:
-            largest_cluster = max(sorted(clusters, key=min), key=len)
-        return min(largest_cluster, key=lambda fit: fit[1])[0]
+                fits[name] = min(fits[name], fit_factor(claim, differences), key=itemgetter(1))
+        names = sorted(reversed(fits), key=lambda name: -self.references[0].point[name].squeeze().ndim)
+        usable = [(abs(factor), error) for factor, error in map(fits.__getitem__, names) if error < 1]
+        accurate = [fit for fit in usable if fit[1] < 10 * APPROXIMATION_TOLERANCE]
+        clusters = [[x for x in accurate if math.isclose(x[0], fit[0], rel_tol=0.02)] for fit in accurate]
+        return min(max(clusters, key=len, default=usable), key=itemgetter(1), default=(1.0, 0.0))[0]
 
     def _compare_array(self, array: ParameterArray) -> ArrayResult:
         name = array.name
@@ -184,10 +208,7 @@ class Comparison:
                 cause = "the gradient is not zero, but the forward pass of loss() does not use this array"
                 return ArrayResult("wrong", error, cause, cause_kind="unused")
             return ArrayResult("unknown", cause="loss() does not depend on this array; does it read a copy?")
-        if _compute_norm(excess) < APPROXIMATION_TOLERANCE * norm:
-            cause = f"agrees only to a relative error of {format_number(error, 1)}"
-            return ArrayResult("right", error, cause, is_suspect=True)
-        return ArrayResult("wrong", error)
+        return ArrayResult("wrong", error, is_marginal=_compute_norm(excess) < APPROXIMATION_TOLERANCE * norm)
 
 
 def _compute_norm(vector: np.ndarray) -> float:

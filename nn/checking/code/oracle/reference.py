@@ -57,7 +57,7 @@ def choose_scale(model: UserModel) -> float | None:
 class DirectionalDerivative:
     """The derivative of the loss at `reference.point` when the array `name` moves along `direction`."""
 
-    def __init__(self, reference: Reference, name: str, direction: np.ndarray) -> None:
+    def __init__(self, reference: ReferenceGradient, name: str, direction: np.ndarray) -> None:
         self.direction = direction
         self._reference, self._name = reference, name
         self._function = UnivariateFunction(self._compute_loss, 0.0, lambda x, y: self._noise)
@@ -100,7 +100,7 @@ class DirectionalDerivative:
         return float(max(np.abs(np.diff(losses, 3)).max() / 2, representation_error))
 
 
-class Reference:
+class ReferenceGradient:
     """A random point, the loss there, and the loss's directional derivatives by parameter name."""
 
     def __init__(self, model: UserModel, scale: float | None, seed: int) -> None:
@@ -114,11 +114,11 @@ class Reference:
                 DirectionalDerivative(self, name, np.asarray(x / np.linalg.norm(x))) for x in directions
             ]
 
-    def measure_entry(self, name: str, index: tuple[int, ...], claimed: float) -> Measurement:
-        """Judge the `claimed` derivative for one entry of the array `name`."""
+    def differentiate_entry(self, name: str, flat_index: int) -> DirectionalDerivative:
+        """The derivative with respect to one entry of the array `name`."""
         direction = np.zeros(self.point[name].shape)
-        direction[index] = 1
-        return DirectionalDerivative(self, name, direction).judge_claim(claimed)
+        direction.flat[flat_index] = 1
+        return DirectionalDerivative(self, name, direction)
 
     def is_loss_independent_of(self, name: str) -> bool:
         """Whether the loss is exactly the same after a large change of the array `name`."""

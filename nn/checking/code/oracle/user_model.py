@@ -3,7 +3,6 @@
 import contextlib
 import math
 import random
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from autodiff.trees import format_path
 from nn.checking.code.isolation import isolate_user_code
+from nn.checking.code.names import BIAS_NAME
 from nn.checking.code.oracle.parameters import (
     Arrays,
     ParameterArray,
@@ -20,8 +20,6 @@ from nn.checking.code.oracle.parameters import (
     walk_arrays,
 )
 from nn.checking.code.oracle.snapshot import Snapshot, view_as_array
-
-_BIAS_NAME = re.compile(r"bias|\bb(?:\d*|_\w+)$", re.IGNORECASE)
 
 
 class GradientCallError(Exception):
@@ -33,6 +31,7 @@ class UserModel:
 
     parameters      the arrays that are checked; set by `find_parameters`
     frozen_names    those of them that get no gradient or no update, which may be intended
+    allows_penalty  whether the gradient may have an L1 or L2 term that the loss lacks
     """
 
     def __init__(self, params: Any, loss: Callable[[], Any], function: Callable[[], Any], is_step: bool):
@@ -44,11 +43,16 @@ class UserModel:
                 "params must be an array, a list, tuple or dict of arrays, or an object with arrays in its "
                 f"attributes, but found no array in the {type(params).__name__} given"
             )
+        # Zeros block the gradient, whatever their array is named.
+        self._weights = [
+            x for x in self.arrays if x.has_weight_name or (x.is_writable and not x.initial_values.any())
+        ]
         self.parameters: list[ParameterArray] = []
         self.frozen_names: set[str] = set()
         self.constant_bias_names: list[str] = []  # numbers that the loss reads and that get no gradient
         self.tied_names: dict[str, str] = {}  # the parameter that each alias shares memory with
         self.suspect_function_name = ""  # if set, every other function is known to be right
+        self.allows_penalty = False
         self.is_pairing_ambiguous = False
         self.calls_loss_first = False  # for a backward pass that reads the cache of a forward pass
         self.gradient_epsilon = 0.0
@@ -73,7 +77,7 @@ class UserModel:
 
     def compute_loss(self, point: Arrays, seed: int = 0) -> float:
         """The loss with the arrays named in `point` set to its values."""
-        self._prepare_call(point, seed)
+        self.prepare_call(point, seed)
         return self._call_loss()
 
     def compute_gradient(self, point: Arrays, seed: int = 0) -> Arrays:
@@ -131,7 +135,7 @@ class UserModel:
         self.constant_bias_names = [
             x.name
             for x in self.arrays
-            if x.is_scalar and x not in arrays and _BIAS_NAME.search(x.name) and self._is_loss_input(x, point)
+            if x.is_scalar and x not in arrays and BIAS_NAME.search(x.name) and self._is_loss_input(x, point)
         ]
         self._separate_aliases([array for array in self.arrays if array in arrays or array in omitted])
         if self.is_step:
@@ -194,7 +198,7 @@ class UserModel:
         for round_index, trial_point in enumerate(self._generate_trial_points()):
             point = trial_point | self._draw_trial_point([x for x in arrays if x.name not in trial_point])
             remaining = [array for array in self.arrays if array not in arrays and array not in rejected]
-            if round_index > 1 and not any(array.has_weight_name for array in remaining):
+            if round_index > 1 and not any(array in self._weights for array in remaining):
                 break
             try:
                 updates = self._compute_updates(point, remaining)
@@ -211,22 +215,21 @@ class UserModel:
 
     def _generate_trial_points(self) -> Iterator[Arrays]:
         """The user's own point without its zeros, then random weights of both signs at several scales."""
-        weights = [array for array in self.arrays if array.has_weight_name]
-        yield self._draw_trial_point([array for array in weights if not array.initial_values.any()])
+        yield self._draw_trial_point([array for array in self._weights if not array.initial_values.any()])
         for seed, scale in enumerate([1, 2**-8, 4, 2**-8, 1], 1):
             yield self.draw_weights(seed, scale)
 
     def draw_weights(self, seed: int, scale: float) -> Arrays:
-        """Random values of both signs for the arrays that are named like weights."""
+        """Random values of both signs for the arrays that are named like weights or hold only zeros."""
         generator = np.random.default_rng(seed)
-        point = self._draw_trial_point([array for array in self.arrays if array.has_weight_name], seed)
+        point = self._draw_trial_point(self._weights, seed)
         return {name: scale * generator.choice([-1, 1], x.shape) * x for name, x in point.items()}
 
     def _is_loss_input(self, array: ParameterArray, point: Arrays) -> bool:
         """Whether the loss depends on `array`, which is no state that the forward pass itself changes."""
         values = self._draw_trial_point([array], seed=100)[array.name]
         expected = self.compute_loss(point)
-        for index, changes in enumerate(self._generate_trial_points() if array.has_weight_name else [{}]):
+        for index, changes in enumerate(self._generate_trial_points() if array in self._weights else [{}]):
             base = point | changes if index else point
             with contextlib.suppress(Exception):  # an index or a size cannot be a random float
                 expected = self.compute_loss(base) if index else expected
@@ -304,7 +307,8 @@ class UserModel:
             updates[array.name] = before - after.reshape(before.shape) if is_same_size else np.abs(after) + 1
         return updates
 
-    def _prepare_call(self, point: Arrays, seed: int) -> None:
+    def prepare_call(self, point: Arrays, seed: int = 0) -> None:
+        """Restore the saved state, assign `point` and seed the random generators."""
         self.snapshot.restore_objects()
         for view in self._optimizer_state:
             view[...] = 0
@@ -327,7 +331,7 @@ class UserModel:
 
     def call_function(self, point: Arrays, seed: int = 0) -> Any:
         """What the user's gradient or step returns at `point`. Raises `GradientCallError` if it raises."""
-        self._prepare_call(point, seed)
+        self.prepare_call(point, seed)
         if self.calls_loss_first:
             self._call_loss()
             random.seed(seed)

@@ -1,5 +1,6 @@
 """The wrong line of a failed check. Nothing here changes a verdict."""
 
+import ast
 import contextlib
 import linecache
 import traceback
@@ -7,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from nn.checking.code.model_report import Location
-from nn.checking.code.oracle.judgement import Judgement
+from nn.checking.code.oracle.gradient_check import GradientCheck
 from nn.checking.code.oracle.snapshot import is_user_file
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.repair.program import UserProgram
@@ -34,7 +35,7 @@ def trace_program(model: UserModel) -> UserProgram:
 
 
 def locate_mismatch(
-    check: Judgement, program: UserProgram, timeout: float, names: Collection[str] | None = None
+    check: GradientCheck, program: UserProgram, timeout: float, names: Collection[str] | None = None
 ) -> SearchResult:
     """Search for the statement that makes the arrays `names` differ; by default, the wrong ones."""
     if not timeout:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nn.checking.code.oracle.judgement import Judgement
+from nn.checking.code.oracle.gradient_check import GradientCheck
 from nn.checking.code.oracle.parameters import Arrays
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.repair.candidates import EditQueue
@@ -44,7 +44,7 @@ class Search:
     """
 
     def __init__(
-        self, model: UserModel, program: UserProgram, judgement: Judgement | None, up_to_factor: bool
+        self, model: UserModel, program: UserProgram, judgement: GradientCheck | None, up_to_factor: bool
     ):
         self.model, self.program, self.up_to_factor = model, program, up_to_factor
         self.fix: Candidate | None = None
@@ -232,7 +232,7 @@ class Search:
             }
             if not names <= verifier.list_agreeing_names(self.model.compute_gradient(verifier.point)):
                 return False
-        judgement = Judgement(self.model, self.up_to_factor)
+        judgement = GradientCheck(self.model, self.up_to_factor)
         influenced = self._list_influenced_names(candidate, text, judgement) if judgement.references else None
         if influenced is None:
             return False
@@ -255,7 +255,7 @@ class Search:
         return False
 
     def _list_influenced_names(
-        self, candidate: Candidate, text: str, judgement: Judgement
+        self, candidate: Candidate, text: str, judgement: GradientCheck
     ) -> set[str] | None:
         """The arrays that the edited statement contributes to; None if it contributes to the loss."""
         model, point = self.model, judgement.references[0].point

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from nn.checking.code.oracle.comparison import TOLERANCE, fit_factor, is_shape_compatible
-from nn.checking.code.oracle.judgement import Judgement
+from nn.checking.code.oracle.gradient_check import GradientCheck
 from nn.checking.code.oracle.parameters import Arrays
-from nn.checking.code.oracle.reference import DirectionalDerivative, Reference
+from nn.checking.code.oracle.reference import DirectionalDerivative, ReferenceGradient
 
 _MAX_QUICK_TOLERANCE = 0.01
 _FRESH_SEED = 1000
@@ -17,9 +17,9 @@ _FRESH_SEED = 1000
 class Verifier:
     """Tests edits against the references of `judgement`, and then against fresh ones."""
 
-    def __init__(self, judgement: Judgement) -> None:
+    def __init__(self, judgement: GradientCheck) -> None:
         self.judgement, self.model = judgement, judgement.model
-        self.wrong_names = {name for name, result in judgement.results.items() if result.needs_search}
+        self.wrong_names = {name for name, result in judgement.results.items() if result.status == "wrong"}
         errors = [judgement.results[name].relative_error for name in self.wrong_names]
         self._tolerance = min([_MAX_QUICK_TOLERANCE, *(max(x / 10, TOLERANCE) for x in errors if x > 0)])
         for reference in judgement.references:  # a bug in a branch may show at only one of the points
@@ -71,10 +71,10 @@ class Verifier:
         )
 
     @cached_property
-    def _fresh_references(self) -> list[Reference]:
+    def _fresh_references(self) -> list[ReferenceGradient]:
         return self.judgement.draw_references(_FRESH_SEED)
 
-    def _verify_at(self, references: list[Reference], names: set[str]) -> bool:
+    def _verify_at(self, references: list[ReferenceGradient], names: set[str]) -> bool:
         losses = [(self.model.compute_loss(reference.point), reference.loss) for reference in references]
         if not losses or not all(math.isclose(*pair, rel_tol=1e-12) for pair in losses):
             return False
@@ -82,9 +82,9 @@ class Verifier:
         for name in names:
             result, previous = results[name], self.judgement.results[name]
             # A remainder such as an epsilon's is acceptable only beside a far larger error that is gone.
-            is_improved = not previous.needs_search or result.relative_error < previous.relative_error / 100
-            is_right = result.status == "right" and (not result.is_suspect or is_improved)
-            is_as_before = result.status == previous.status != "wrong" and not previous.is_suspect
+            is_improved = previous.status != "wrong" or result.relative_error < previous.relative_error / 100
+            is_right = result.status == "right" and is_improved
+            is_as_before = result.status == previous.status != "wrong"
             is_frozen = result.status == previous.status == "unchecked"
             if not (is_right or is_as_before or is_frozen or result.is_negligible):
                 return False

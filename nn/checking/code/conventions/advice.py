@@ -1,0 +1,73 @@
+"""The call of `check_model` for a file that got no verdict, written with the file's own names."""
+
+import inspect
+
+from nn.checking.code.conventions.arguments import list_parameters, list_returned_names
+from nn.checking.code.conventions.networks import (
+    Functions,
+    list_forward_names,
+    list_methods,
+    select_functions,
+)
+from nn.checking.code.conventions.request import CheckRequest
+from nn.checking.code.names import WEIGHT_NAME, get_role, has_function_role
+
+
+def write_model_check(request: CheckRequest, subject: str) -> str:
+    """Lines of Python that check `subject`, a class or a function, once the user supplies their arguments."""
+    owner = request.definitions.get(subject.partition(".")[0])
+    classes = [x for x in request.classes.values() if list_forward_names(list_methods(x))]
+    owner = owner or next(reversed(classes), None)
+    if inspect.isclass(owner):
+        functions, prefix, params = list_methods(owner), "net.", "net"
+        lines = [f"net = {_write_call({owner.__name__: owner}, owner.__name__)}"]
+    else:
+        functions, prefix, params = request.functions, "", "params"
+        lines = [f"params = {_write_weights(request)}"]
+
+    forward_names = list_forward_names(functions)
+    outputs = prefix + _write_call(functions, forward_names[0]) if forward_names else "outputs"
+    if forward_names and len(returned_names := list_returned_names(functions[forward_names[0]])) > 1:
+        roles = list(map(get_role, returned_names))
+        outputs += f"[{len(roles) - 1 - roles[::-1].index('outputs') if 'outputs' in roles else -1}]"
+    names = [*select_functions(functions, "backward"), *select_functions(functions, "train")]
+    name = subject if subject in names else next(iter(names), None)
+    parameter_names = [x.name for x in list_parameters(functions[name])] if name else []
+    targets = next((x for x in parameter_names if get_role(x) == "targets"), "y")
+    costs = [prefix + _write_call(functions, x, outputs) for x in select_functions(functions, "cost")]
+    loss = costs[0] if costs else f"np.sum(({outputs} - {targets}) ** 2) / 2"
+    lines.append(f"loss = lambda: {loss}{'' if costs else '  # or the loss that you mean'}")
+    if name and has_function_role(name, "backward") and list_returned_names(functions[name]):
+        call = f"gradient=lambda: {prefix}{_write_call(functions, name, outputs)}"
+    else:
+        call = f"step=lambda: {prefix}{_write_call(functions, name, outputs)}" if name else "step=step"
+        lines.append("# The step must make one update of the weights, on the examples of the loss.")
+    lines.append(f"print(nn.check_model({params}, loss, {call}))")
+    return "\n".join(f"    {line}" for line in lines)
+
+
+def _write_call(functions: Functions, name: str, outputs: str = "") -> str:
+    """A call with the required arguments, in which `outputs` is the expression for the network's outputs."""
+    arguments = []
+    for parameter in list_parameters(functions[name]):
+        role = get_role(parameter.name)
+        if role == "epochs":
+            arguments.append(f"{parameter.name}=1")
+        elif parameter.default is parameter.empty and parameter.name != "self":
+            value = outputs if outputs and role == "outputs" else parameter.name
+            arguments.append(f"{parameter.name}={value}" if "=" in "".join(arguments) else value)
+    return f"{name}({', '.join(arguments)})"
+
+
+def _write_weights(request: CheckRequest) -> str:
+    """The weights that the forward function takes, or else the file's global ones."""
+    functions = [request.functions[name] for name in list_forward_names(request.functions)[:1]]
+    names = [parameter.name for function in functions for parameter in list_parameters(function)]
+    names += sorted(
+        {x for statement in request.module.statements for x in statement.bound_names}
+        - request.definitions.keys()
+    )
+    if container := next((name for name in names if get_role(name) == "parameters"), None):
+        return container
+    items = [f'"{name}": {name}' for name in dict.fromkeys(names) if WEIGHT_NAME.search(name)]
+    return f"{{{', '.join(items)}}}" if items else "...  # the arrays to check"
