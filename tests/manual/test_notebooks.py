@@ -3,7 +3,7 @@
 Cells are found by their tags:
 
 exercise   what the reader edits
-check      marks it, and leaves the checker's answer in `report`
+check      marks it, and leaves the verdict in `report` or `is_right`
 solution   a collapsed block whose Python stands in for the exercise
 live       sliders or an explorer, whose output is not committed
 """
@@ -80,6 +80,7 @@ def test_each_notebook_links_to_the_next():
         assert f"]({following.name})" in read_notebook(path).cells[-1].source
 
 
+@pytest.mark.slow
 @every_notebook
 def test_notebook_runs_and_checker_accepts_only_the_solution(path, run_cells):
     notebook = read_notebook(path)
@@ -87,11 +88,12 @@ def test_notebook_runs_and_checker_accepts_only_the_solution(path, run_cells):
         find_tagged_cells(notebook, tag) for tag in ("exercise", "check", "solution")
     )
     (answer,) = re.findall(r"^```python\n(.*?)^```", solution.source, re.M | re.S)
+    verdict = "is_right" if "is_right =" in check.source else "report"
     assertions = [
-        "assert not report.ok, report",
+        f"assert not {verdict}, {verdict}",
         answer,
         check.source,
-        "assert report.ok, report",
+        f"assert {verdict}, {verdict}",
         *[MOVE_SLIDERS for cell in notebook.cells if "@interact" in cell.source],
     ]
     run_cells([*notebook.cells, *map(new_code_cell, assertions)])
@@ -105,12 +107,14 @@ def test_notebook_runs_and_checker_accepts_only_the_solution(path, run_cells):
             ), fresh.source
 
 
+@pytest.mark.slow
 def test_error_in_slider_callback_fails_the_run(run_cells):
     broken = "from ipywidgets import interact\n@interact(x=(0, 4))\ndef play(x):\n    1 / x"
     with pytest.raises(CellExecutionError, match="ZeroDivisionError"):
         run_cells([new_code_cell(broken), new_code_cell(MOVE_SLIDERS)])
 
 
+@pytest.mark.slow
 def test_slow_work_shows_its_bar_in_a_notebook(run_cells):
     cell = new_code_cell(
         "import time, autodiff\nwith autodiff.Progress(1, 'row') as bar: time.sleep(0.6); bar.advance()"
@@ -133,6 +137,17 @@ def test_notebook_stores_its_outputs(path):
     assert [
         link for link in re.findall(r"\]\(([\w./-]+)\)", prose) if not (NOTEBOOK_DIRECTORY / link).exists()
     ] == []
+
+
+@every_notebook
+def test_running_every_cell_does_not_print_the_answer(path):
+    notebook = read_notebook(path)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    printed = "".join(output.get("text") or output.data["text/plain"] for output in outputs)
+    (check,), (solution,) = (find_tagged_cells(notebook, tag) for tag in ("check", "solution"))
+    assert not re.search(r"should be|right:|passes with", str(check.outputs))
+    answer = solution.source.split("```")[1]
+    assert not [number for number in re.findall(r"\d\.\d{3,}", answer) if number in printed]
 
 
 @every_notebook

@@ -189,10 +189,8 @@ class NumbersReport(Report):
         }
         return [note for note, applies in notes.items() if applies]
 
-    def _explain_entry(self, entry: Entry) -> Explanation | None:
+    def _explain_entry(self, entry: Entry) -> Explanation:
         (quantity, l), index, p = entry.key, entry.index, self._submission.p
-        if quantity == "a_gradient":
-            return None
         row, j, i = (
             (0, index[0] + 1, index[1]) if quantity in WEIGHT_QUANTITIES else (index[0], index[-1] + 1, 0)
         )
