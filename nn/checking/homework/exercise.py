@@ -12,7 +12,7 @@ from nn.activations import Activation
 from nn.backpropagation import Pass, backprop
 from nn.checking.textbook import ReferenceBackprop
 from nn.losses import Loss
-from nn.network import MLP, HiddenActivations
+from nn.network import MLP
 
 # There is no 0 or ±1, since a product with one of those hides a missing factor.
 _GIVENS = np.array([sign * tenths / 10 for tenths in range(2, 16) if tenths != 10 for sign in (1, -1)])
@@ -27,7 +27,7 @@ def make_exercise(
     *,
     examples: int = 1,
     lam: float = 0,
-    activation: HiddenActivations = "sigmoid",
+    activation: Activation | Sequence[Activation] = "sigmoid",
     output: Activation = "sigmoid",
     loss: Loss | None = None,
     bias: bool = True,
