@@ -67,67 +67,49 @@ class GraphNarrator:
         """How the node was computed, and the local derivatives along `uses`, which are edges into it."""
         blocks = self._define_node(node)
         if uses:
-            blocks.append(
-                Caption("It stores a local derivative for each input: how fast it changes with it.")
-            )
-            blocks += dict.fromkeys(block for use in uses for block in self._derive_local(use))
+            caption = Caption("It stores a local derivative for each input: how fast it changes with it.")
+            blocks += [caption, *self._derive_locals(uses)]
         return Section(Heading(t"Forward: {self.chain.name_node(node)}"), blocks)
 
     def narrate_seed(self) -> Section:
         """The start of the backward pass."""
         caption = Caption(t"The backward pass starts at {self._root}, whose derivative by itself is 1.")
-        return Section(
-            Heading("Backward: the result"), [caption, Equation(self.chain.name_grad(self.chain.root))]
-        )
+        seed = Equation(self.chain.name_grad(self.chain.root))
+        return Section(Heading("Backward: the result"), [caption, seed])
 
     def narrate_backward(self, nodes: Sequence[Value], uses: Sequence[Edge]) -> Iterator[BackwardStep]:
         """A step for each of `uses`, which are edges among `nodes`, in the order of the backward pass."""
-        chain = self.chain
-        totals = dict.fromkeys(nodes, 0.0)
-        added_counts: Counter[Value] = Counter()
+        chain, totals, added_counts = self.chain, dict.fromkeys(nodes, 0.0), Counter[Value]()
 
         def add_term(node: Value, term: Formula, count: int) -> list[Block]:
-            previous, is_first, use_count = totals[node], not added_counts[node], len(chain.get_uses(node))
+            name, use_count = chain.name_node(node), len(chain.get_uses(node))
             added_counts[node] += count
-            # Until its last use is added, the sum is not yet the derivative, and is not called that.
-            is_complete = added_counts[node] == use_count
-            total = (
-                chain.name_grad(node)
-                if is_complete
-                else NamedValue(Text("grad so far"), previous + term.evaluate())
-            )
+            previous, total = NamedValue(Text("earlier terms"), totals[node]), chain.name_grad(node)
+            if added_counts[node] < use_count:  # the sum is not yet the derivative, and is not called that
+                total = NamedValue(Text("grad so far"), previous.value + term.evaluate())
             totals[node] = total.value
-            if not is_first:
-                caption = Caption(
-                    t"{chain.name_node(node)} is shared, so this term is added to the earlier ones:"
-                )
-                return [caption, Equation(total, NamedValue(Text("earlier terms"), previous) + term)]
-            caption = Caption(
-                t"{chain.name_node(node)} is used {_format_times(use_count)}, so more will be added:"
-            )
-            return [*([] if is_complete else [caption]), Equation(total, term)]
+            if added_counts[node] > count:
+                caption = Caption(t"{name} is shared, so this term is added to the earlier ones:")
+                return [caption, Equation(total, previous + term)]
+            caption = Caption(t"{name} is used {_format_times(use_count)}, so more will be added:")
+            return [caption, Equation(total, term)] if count < use_count else [Equation(total, term)]
 
         for node in sorted(nodes, key=lambda node: -node.serial):
+            name = chain.name_node(node)
             if omitted_count := len(chain.get_uses(node)) - added_counts[node]:
                 omitted = format_count(omitted_count, "use")
                 term = NamedValue(Text(f"({omitted})"), chain.get_grad(node) - totals[node])
-                blocks = [
-                    Note(f"It gets a gradient from {omitted} not shown."),
-                    *add_term(node, term, omitted_count),
-                ]
-                section = Section(Heading(t"Backward: to {chain.name_node(node)}"), blocks)
-                yield BackwardStep(section, node, None, totals[node])
+                blocks: list[Block] = [Note(f"It gets a gradient from {omitted} not shown.")]
+                blocks += add_term(node, term, omitted_count)
+                yield BackwardStep(Section(Heading(t"Backward: to {name}"), blocks), node, None, totals[node])
+            caption = Caption(
+                t"The gradient of {name} is complete. By the chain rule, each of its inputs gets that "
+                t"gradient times the local derivative."
+            )
             for use in (use for use in uses if use.node is node):
-                caption = Caption(
-                    t"The gradient of {chain.name_node(node)} is complete. By the chain rule, each of "
-                    t"its inputs gets that gradient times the local derivative."
-                )
-                blocks = [
-                    caption,
-                    *self._describe_branch(use),
-                    *add_term(use.parent, self._make_term(use), 1),
-                ]
-                title = Heading(t"Backward: from {chain.name_node(node)} to {chain.name_node(use.parent)}")
+                blocks = [caption, *self._describe_branch(use)]
+                blocks += add_term(use.parent, self._make_term(use), 1)
+                title = Heading(t"Backward: from {name} to {chain.name_node(use.parent)}")
                 yield BackwardStep(Section(title, blocks), use.parent, use, totals[use.parent])
 
     def narrate_closing(self, leaves: Sequence[Value]) -> Section:
@@ -136,16 +118,15 @@ class GraphNarrator:
             t"Every number now has its gradient. Raise one by a small amount, and {self._root} changes by "
             t"about that amount times its gradient, except at a corner or a tie."
         )
-        return Section(
-            Heading("The gradients"), [caption, *(Equation(self.chain.name_grad(x)) for x in leaves)]
-        )
+        results = [Equation(self.chain.name_grad(leaf)) for leaf in leaves]
+        return Section(Heading("The gradients"), [caption, *results])
 
     def narrate_use(self, use: Edge) -> Section:
         """One edge: its local derivative, and the term that it adds to a gradient."""
         parent, node = self.chain.name_node(use.parent), self.chain.name_node(use.node)
         blocks: list[Block] = [
             Caption(t"The local derivative is how fast {node} changes with {parent} along this edge."),
-            *self._derive_local(use),
+            *self._derive_locals([use]),
             Caption(t"The backward pass adds this term to the gradient of {parent}:"),
             Equation(NamedValue(Text("term"), self.chain.compute_contribution(use)), self._make_term(use)),
         ]
@@ -153,48 +134,49 @@ class GraphNarrator:
 
     def narrate_node(self, node: Value) -> Section:
         """One node: how it was computed, and its gradient."""
-        return Section(
-            Heading(self.chain.name_node(node)), [*self._define_node(node), *self.derive_gradient(node)]
-        )
+        blocks = self._define_node(node) + self.derive_gradient(node)
+        return Section(Heading(self.chain.name_node(node)), blocks)
 
     def derive_gradient(self, node: Value) -> list[Block]:
         """∂root/∂node by the chain rule, with a term for each use of the node."""
         chain = self.chain
-        uses, result = chain.get_uses(node), chain.name_grad(node)
+        name, uses, result = chain.name_node(node), chain.get_uses(node), chain.name_grad(node)
         if node is chain.root:
             return self.narrate_seed().blocks
         if not uses:
-            return [Note(t"{self._root} does not depend on {chain.name_node(node)}."), Equation(result)]
+            return [Note(t"{self._root} does not depend on {name}."), Equation(result)]
 
         values = list(map(chain.compute_contribution, uses))
         visible = [uses[k] for k in select_visible_terms(values)]
         selection = f", and these {len(visible)} uses matter most" if len(visible) < len(uses) else ""
-        blocks: list[Block] = [
-            Note(t"{chain.name_node(node)} is used {_format_times(len(uses))}{selection}:")
-        ]
+        blocks: list[Block] = [Note(t"{name} is used {_format_times(len(uses))}{selection}:")]
         for user in dict.fromkeys(use.node for use in visible):
             blocks += self._define_node(user)
         if len(uses) == 1 and uses[0].node is chain.root:
-            return [*blocks, *self._derive_local(uses[0])]
+            return [*blocks, *self._derive_locals(uses)]
 
         blocks.append(Note("Each use has a local derivative:" if len(uses) > 1 else "Its local derivative:"))
-        blocks += dict.fromkeys(block for use in visible for block in self._derive_local(use))
+        blocks += self._derive_locals(visible)
         rule = "each by the gradient that comes back that way, and adds them up"
         rule = rule if len(uses) > 1 else "it by the gradient that comes back"
         formula = make_long_sum(values, lambda k: self._make_term(uses[k]))
         return [*blocks, Caption(f"The chain rule multiplies {rule}:"), Equation(result, formula)]
 
     def _define_node(self, node: Value) -> list[Block]:
-        known, formula = self.chain.name_node(node), self.chain.build_definition(node)
+        name, formula = self.chain.name_node(node), self.chain.build_definition(node)
         if formula is None:
-            return [Given(known, known)]
+            return [Given(name, name)]
         if self.chain.is_stale(node):
-            return [Note(t"Data have been assigned since {known} was computed."), Given(known, known)]
-        return [Equation(known, formula)]
+            return [Note(t"Data have been assigned since {name} was computed."), Given(name, name)]
+        return [Equation(name, formula)]
 
-    def _derive_local(self, use: Edge) -> list[Block]:
-        equation = Equation(self.chain.name_local_grad(use), self.chain.derive_local(use))
-        return [equation, *self._describe_branch(use)]
+    def _derive_locals(self, uses: Sequence[Edge]) -> list[Block]:
+        """The local derivative along each edge. A note that applies to several of them appears once."""
+        blocks: list[Block] = []
+        for use in uses:
+            blocks.append(Equation(self.chain.name_local_grad(use), self.chain.derive_local(use)))
+            blocks += self._describe_branch(use)
+        return list(dict.fromkeys(blocks))
 
     def _make_term(self, use: Edge) -> Formula:
         """The user's gradient times the local derivative, or 0 where that would be 0 × ∞."""
@@ -204,11 +186,7 @@ class GraphNarrator:
 
     def _describe_branch(self, use: Edge) -> list[Block]:
         """Why a term is not what the derivative of a smooth function would give, if it is not."""
-        op, parent, node = (
-            use.node.operation,
-            self.chain.name_node(use.parent),
-            self.chain.name_node(use.node),
-        )
+        op, (parent, node) = use.node.operation, map(self.chain.name_node, (use.parent, use.node))
         if not self.chain.is_reached(use.node):
             return [Note(t"{node} is on a branch that was not chosen, so it sends no gradient back.")]
         if op is ops.where_op:

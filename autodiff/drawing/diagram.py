@@ -92,9 +92,8 @@ class ScalarDiagram:
             if node.operation is ops.where_op and not isinstance(node.operands[0], Value):
                 operands[0] = Symbol(str(bool(operands[0])))  # or the other branch would not be written
             segments = Writer(self.digits).write_segments(make_formula(node.operation, operands))
-            lines = (
-                itertools.batched(segments, 2, strict=False) if node.operation is ops.dot_op else [segments]
-            )
+            terms_per_line = 2 if node.operation is ops.dot_op else len(segments)
+            lines = itertools.batched(segments, terms_per_line, strict=False)
             formula = "\n".join("".join(line).strip() for line in lines)
             if len(formula) <= MAX_FORMULA_LENGTH:
                 return formula

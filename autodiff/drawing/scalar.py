@@ -118,11 +118,9 @@ class ScalarRenderer:
             text = format_count(count, "more input" if count < len(node.parents) else "input")
             graph.node(stub_id, f"<{style.format_note(text + ' ')}>", id=stub_id)
             graph.edge(stub_id, selection.get_node_id(node), id=f"{stub_id}-edge", minlen="2", **dashed)
-        for node in selection.distant_nodes:
-            endpoints = map(selection.get_node_id, (node, selection.root))
-            graph.edge(
-                *endpoints, id=f"paths-left-out-{selection.node_indices[node]}", style="dashed", color=MUTED
-            )
+        root_id = selection.get_node_id(selection.root)
+        for node_id in map(selection.get_node_id, selection.distant_nodes):
+            graph.edge(node_id, root_id, id=f"paths-left-out-{node_id}", **dashed)
 
     def _add_legend(self, graph: Any, last_notes: Sequence[str]) -> None:
         diagram, selection, lines = self.diagram, self.selection, []

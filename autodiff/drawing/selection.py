@@ -46,13 +46,10 @@ class Selection:
         self.node_indices = indices = {node: k for k, node in enumerate(topological_order(root))}
         self.path_nodes = _find_dependents(highlight, indices)
         max_depth = len(indices) if depth is None else validate_integer("depth", depth, 0)
-        limit = (
-            DEFAULT_MAX_NODES if max_nodes is None else validate_integer("max_nodes", max_nodes, 1, MAX_NODES)
-        )
+        limit = DEFAULT_MAX_NODES if max_nodes is None else max_nodes
+        limit = validate_integer("max_nodes", limit, 1, MAX_NODES)
 
-        uses = [
-            Edge(node, k) for node in self.path_nodes for k, x in enumerate(node.parents) if x is highlight
-        ]
+        uses = [Edge(v, k) for v in self.path_nodes for k, x in enumerate(v.parents) if x is highlight]
         uses.sort(key=lambda use: (-abs(use.local_grad * use.node.grad), indices[use.node]))
         self.use_count, uses = len(uses), uses[: min(MAX_USES, limit // 2)]
 

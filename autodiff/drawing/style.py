@@ -36,8 +36,6 @@ class Scale:
         """Blue above zero, orange below, and grey for zero or an undefined number."""
         return POSITIVE if x > 0 else NEGATIVE if x < 0 else NEUTRAL
 
-    get_colour = get_color
-
     def get_width(self, x: float) -> float:
         """The width of a line in points. Even zero gets a visible one."""
         return round(MIN_LINE_WIDTH + (MAX_LINE_WIDTH - MIN_LINE_WIDTH) * self.normalize(x), 2)
@@ -113,9 +111,9 @@ def format_answer(x: float, digits: int, is_visible: bool) -> str:
     return format_number(float(x), digits) if is_visible else "________"
 
 
-def format_note(text: str) -> str:
-    """Markup for small grey text, as in a legend."""
-    return format_text(text, MUTED, NOTE_FONT_SIZE)
+def format_note(text: str, color: str = MUTED) -> str:
+    """Markup for small text, as in a legend."""
+    return format_text(text, color, NOTE_FONT_SIZE)
 
 
 def format_cell(content: str = "", /, **attributes: object) -> str:

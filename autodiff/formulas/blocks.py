@@ -35,9 +35,6 @@ class InlineText:
         return hash(self.parts)
 
 
-Prose = InlineText
-
-
 class Heading(InlineText):
     """The title of the blocks that follow."""
 

@@ -29,7 +29,7 @@ from autodiff.formulas import (
 from autodiff.formulas.symbolic import differentiate_formula
 from nn import losses
 from nn.backpropagation import Pass
-from nn.equations.symbols import get_g_layer, make_g_prime, make_symbol, translate_formula
+from nn.equations.symbols import get_g_layer, make_g_prime, make_symbol, name_value, translate_formula
 from nn.notation import Notation
 
 _TOO_LONG = " is too long to write out; autodiff.explain(p.root, node) goes through it a node at a time."
@@ -68,7 +68,10 @@ class ExampleEquations:
     def get_entry(self, quantity: str, l: int, j: int) -> NamedValue:
         """z, a, delta or y of unit j of layer l."""
         values = self.p.Y if quantity == "y" else getattr(self.p, quantity)[l]
-        return NamedValue(make_symbol(self.notation.get_name(quantity, l, j)), float(values.flat[j - 1]))
+        return name_value(values.flat[j - 1], self.notation, quantity, l, j)
+
+    def _list_outputs(self, quantity: str) -> list[NamedValue]:
+        return [self.get_entry(quantity, self.L, j) for j in self.outputs]
 
     def get_a_gradient(self, l: int, j: int) -> NamedValue:
         """∂loss/∂a⁽ˡ⁾ⱼ."""
@@ -99,7 +102,7 @@ class ExampleEquations:
     @cached_property
     def _softmax_denominator(self) -> tuple[NamedValue, list[Formula]]:
         """Softmax's denominator S, and its terms."""
-        z = [self.get_entry("z", self.L, j) for j in self.outputs]
+        z = self._list_outputs("z")
         largest = max(z, key=lambda z_j: z_j.value)
         terms = [autodiff.exp(z_j - largest if abs(largest.value) > _MAX_UNSHIFTED_Z else z_j) for z_j in z]
         return NamedValue(Symbol("S"), sum(term.evaluate() for term in terms)), terms
@@ -128,9 +131,8 @@ class ExampleEquations:
         name = translate_formula(make_g_prime(z, get_g_layer(self.p.net.activations, l)), self.notation)
         if l == self.L and self.p.net.activations[-1] == "linear":  # this layer has no g
             name = Call("∂", (a, z))
-        return Equation(
-            NamedValue(name, chain.get_grad(unit.z)), chain.derive_grad(unit.z), is_intermediate=True
-        )
+        derivative = NamedValue(name, chain.get_grad(unit.z))
+        return Equation(derivative, chain.derive_grad(unit.z), is_intermediate=True)
 
     def make_backward_sum(self, l: int, j: int) -> Formula:
         """Σ Θ·δ over the uses of a hidden a, each of which is a z of the next layer."""
@@ -144,14 +146,6 @@ class ExampleEquations:
 
         return make_long_sum(list(map(self.chain.compute_contribution, uses)), make_term)
 
-    def derive_hidden_delta(self, l: int, j: int) -> list[Block]:
-        """δ of a hidden unit."""
-        g_prime = self.derive_g_prime(l, j)
-        return [
-            g_prime,
-            Equation(self.get_entry("delta", l, j), self.make_backward_sum(l, j) * g_prime.left),
-        ]
-
     # The loss, and the output layer's δ.
 
     def derive_loss(self) -> list[Block]:
@@ -160,9 +154,7 @@ class ExampleEquations:
             formula = self.chain.build_definition(self.chain.root)
             note = [Note("The loss" + _TOO_LONG)] if formula is None and self.chain.root.parents else []
             return [*note, Equation(self.loss, formula, is_definition=True)]
-        z, a, y = (
-            [self.get_entry(quantity, self.L, j) for j in self.outputs] for quantity in ("z", "a", "y")
-        )
+        z, a, y = map(self._list_outputs, ("z", "a", "y"))
         formula = abridge_formula(self._make_loss_in_a(a, y))
         if self.p.loss == "squared_error" or self._is_reproducible(formula, self.loss):
             return [Equation(self.loss, formula)]
@@ -209,7 +201,8 @@ class ExampleEquations:
         blocks: list[Block] = []
         for j in units:
             if l < self.L:
-                blocks += self.derive_hidden_delta(l, j)
+                g_prime, delta = self.derive_g_prime(l, j), self.get_entry("delta", l, j)
+                blocks += [g_prime, Equation(delta, self.make_backward_sum(l, j) * g_prime.left)]
             elif self.p.loss == "cross_entropy":
                 blocks += self._derive_cross_entropy_delta(j, shows_cancellation and j == units[0])
             else:
@@ -227,7 +220,7 @@ class ExampleEquations:
     def _derive_softmax_delta(self, j: int, is_intermediate: bool = False) -> list[Block]:
         """Every output depends on this z, so δ has a term for each."""
         L, z_j, a_j = self.L, self.get_entry("z", self.L, j), self.get_entry("a", self.L, j)
-        a = [self.get_entry("a", L, k) for k in self.outputs]
+        a = self._list_outputs("a")
         formulas = [derive_softmax_partial(a_k, None if k == j else a_j) for k, a_k in enumerate(a, 1)]
         partials = [make_partial(a_k, z_j, formula.evaluate()) for a_k, formula in zip(a, formulas)]
         terms = [self.get_a_gradient(L, k) * partial for k, partial in enumerate(partials, 1)]
@@ -236,11 +229,8 @@ class ExampleEquations:
         for k in select_visible_terms(values):
             blocks += self.derive_a_gradient(L, k + 1, is_intermediate=True)
             blocks.append(Equation(partials[k], formulas[k], is_intermediate=True))
-        formula = make_long_sum(values, terms.__getitem__)
-        return [
-            *blocks,
-            Equation(self.get_entry("delta", L, j), formula, is_intermediate=is_intermediate),
-        ]
+        delta, formula = self.get_entry("delta", L, j), make_long_sum(values, terms.__getitem__)
+        return [*blocks, Equation(delta, formula, is_intermediate=is_intermediate)]
 
     def _derive_cross_entropy_delta(self, j: int, shows_cancellation: bool) -> list[Block]:
         """δ = a − y."""

@@ -76,9 +76,8 @@ def make_summed_gradient(l: int, part: MatrixPart, notation: Notation) -> Formul
 
 def make_cost_gradient(l: int, part: MatrixPart, notation: Notation) -> Formula:
     """D⁽ˡ⁾, with the λ term for every weight but the biases."""
-    total = (
-        make_summed_gradient(l, part, notation) if notation.entry.is_batched else Quantity("Delta", l, part)
-    )
+    is_batched = notation.entry.is_batched
+    total = make_summed_gradient(l, part, notation) if is_batched else Quantity("Delta", l, part)
     mean: Formula = 1 / M * total
     weights = Quantity("theta", l, "weights")
     penalized = Call("prepend 0", (weights,)) if part == "all" else weights

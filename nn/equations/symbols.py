@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autodiff import OPS
-from autodiff.formulas import Call, Formula, Symbol, Text
+from autodiff.formulas import Call, Formula, NamedValue, Symbol, Text
 from autodiff.formulas.expressions import has_head
 from autodiff.formulas.matrices import (
     EXAMPLES,
@@ -89,6 +89,11 @@ def make_symbol(name: Name) -> Formula:
     return Symbol(*name)
 
 
+def name_value(value: float, notation: Notation, quantity: str, l: int, *indices: int) -> NamedValue:
+    """A number of a pass under its name, which `Notation.get_name` gives for the other arguments."""
+    return NamedValue(make_symbol(notation.get_name(quantity, l, *indices)), float(value))
+
+
 def format_formula(formula: Formula, notation: Notation) -> str:
     """A formula of quantities as plain text in the notation."""
     return Writer().write(translate_formula(formula, notation))
@@ -121,11 +126,9 @@ def _translate_quantity(quantity: Quantity, notation: Notation, sizes: Sequence[
             return make_slice(_translate_quantity(Quantity(name, l), notation, sizes), _SLICES[part])
         is_bias = part == "biases"
         symbol = notation.get_symbol(name, is_bias) if l is None else notation.get_part_name(name, l, part)
-        shape = (
-            (sizes[l], sizes[l - 1] + has_bias_column)
-            if sizes and isinstance(l, int)
-            else ("rows", "columns")
-        )
+        shape: Shape = ("rows", "columns")
+        if sizes and isinstance(l, int):
+            shape = (sizes[l], sizes[l - 1] + has_bias_column)
         if notation.entry.is_transposed and l is not None and not is_bias:
             return _make_variable(symbol, shape[::-1]).T
         return _make_variable(symbol, shape[:1] if is_bias else shape)

@@ -9,7 +9,7 @@ from autodiff.validation import validate_integer
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.equations.example import ExampleEquations
-from nn.equations.symbols import make_symbol
+from nn.equations.symbols import make_symbol, name_value
 from nn.notation import WEIGHT_QUANTITIES, Notation
 
 type WorkedNumber = tuple[float, list[Term], list[Block]]  # the arguments of an `Explanation`
@@ -30,13 +30,12 @@ class BatchEquations:
 
     def get_entry(self, quantity: str, l: int, j: int, i: int) -> NamedValue:
         """One entry of theta, Delta or D."""
-        value = float(getattr(self.p, quantity)[l][j - 1, i])
-        return NamedValue(make_symbol(self.notation.get_name(quantity, l, j, i)), value)
+        return name_value(getattr(self.p, quantity)[l][j - 1, i], self.notation, quantity, l, j, i)
 
-    def _index_example(self, known: NamedValue, row: int) -> NamedValue:
+    def _index_example(self, named: NamedValue, row: int) -> NamedValue:
         """The quantity with the row after its name, if the pass has several."""
         index = Text(str(row).join(self.notation.entry.example_brackets))
-        return NamedValue(Call("example", (known.name, index)), known.value) if self.p.m > 1 else known
+        return NamedValue(Call("example", (named.name, index)), named.value) if self.p.m > 1 else named
 
     def list_cost_terms(self) -> list[Term]:
         """Each example's term of J, and the λ term."""
@@ -80,13 +79,9 @@ class BatchEquations:
     def make_example_term(self, l: int, j: int, i: int, row: int) -> Formula:
         """δ·a of one example, or δ alone for a bias."""
         deltas, inputs = self.get_factors(l, j, i)
-
-        def make_factor(quantity: str, layer: int, unit: int, values: Array) -> NamedValue:
-            name = make_symbol(self.notation.get_name(quantity, layer, unit))
-            return self._index_example(NamedValue(name, float(values[row])), row)
-
-        delta = make_factor("delta", l + 1, j, deltas)
-        return delta * make_factor("a", l, i, inputs) if i else delta
+        delta = self._index_example(name_value(deltas[row], self.notation, "delta", l + 1, j), row)
+        a = self._index_example(name_value(inputs[row], self.notation, "a", l, i), row)
+        return delta * a if i else delta
 
     def list_gradient_terms(self, l: int, j: int, i: int) -> list[Term]:
         """Each example's term of D, and the λ term."""
@@ -118,7 +113,7 @@ class BatchEquations:
 
 def is_textbook_pass(p: Pass) -> bool:
     """Whether the textbook's equations for z, δ, Δ and D hold for the pass."""
-    return p.has_layers and bool(p.net.is_standard)
+    return bool(p.net.is_standard)
 
 
 class PassEquations:
@@ -156,11 +151,8 @@ class PassEquations:
             return self.p.J, batch.list_cost_terms(), blocks + batch.derive_cost()
         example = self.get_example(row)
         if quantity == "a_gradient":
-            return (
-                example.get_a_gradient(l, j).value,
-                example.list_a_terms(l, j),
-                example.derive_a_gradient(l, j),
-            )
+            value = example.get_a_gradient(l, j).value
+            return value, example.list_a_terms(l, j), example.derive_a_gradient(l, j)
         if quantity == "losses":
             return example.loss.value, [Term(example.loss.value, example.loss.value)], example.derive_loss()
         value = example.get_entry(quantity, l, j).value

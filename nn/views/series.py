@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from autodiff.drawing.style import NEGATIVE, POSITIVE
 from autodiff.formatting import format_number
 from nn._internal import frames, metrics, validation
+from nn._internal.outputs import infer_output_activation
 from nn._internal.validation import Array
-from nn.activations import infer_output_activation
 from nn.backpropagation import Pass
 from nn.history import History
 from nn.module import Module
@@ -26,9 +26,6 @@ _CLASS_COLORS = [NEGATIVE, POSITIVE, "#009e73", "#cc79a7", "#56b4e9", "#b8a800",
 def get_class_color(class_index: int) -> str:
     """The color of a class, numbered from 0."""
     return _CLASS_COLORS[class_index % len(_CLASS_COLORS)]
-
-
-get_class_colour = get_class_color
 
 
 def compute_mean_magnitude(rows: Array) -> Array:

@@ -160,6 +160,7 @@ def test_labels_stay_text():
     assert not any(tag in explanation.markdown() for tag in ("<b>", "</script>", "[x](y)", "\\input"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_with_special_labels_compiles(tmp_path):
     autodiff.explain(*build_special_label_graph()).save(tmp_path / "labels.tex")

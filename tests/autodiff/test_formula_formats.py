@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import xml.etree.ElementTree as ET
+from itertools import batched
 
 import pytest
 
@@ -12,6 +13,7 @@ import autodiff
 import nn
 from autodiff import Value
 from autodiff.explanation import Explanation
+from autodiff.formulas import Given, Note, Number, Symbol
 from autodiff.narration import GraphNarrator
 from nn.notation import NOTATIONS
 
@@ -75,6 +77,7 @@ def test_logarithms_are_typeset_with_their_base():
     assert "<msub><mrow><mi>log</mi></mrow><mn>10</mn></msub>" in explanation.html()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_every_operation_compiles_with_amsmath_alone(tmp_path):
     body = explain_every_operation().latex(document=False)
@@ -84,3 +87,42 @@ def test_every_operation_compiles_with_amsmath_alone(tmp_path):
         ["pdflatex", "-interaction=nonstopmode", "ops.tex"], cwd=tmp_path, capture_output=True
     )
     assert run.returncode == 0 and "U+" not in body, run.stdout
+
+
+def explain_with_names(*names):
+    net = nn.MLP([len(names), 2, 1], "tanh", "sigmoid", seed=0)
+    net.feature_names = names
+    return nn.explain(nn.backprop(net, [1] * len(names), [1]), notation="nielsen")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("µm", r"\text{µm}"),
+        ("°C", r"\text{°C}"),
+        ("℃", r"\text{°C}"),
+        ("CO₂", r"CO\textsubscript{2}"),
+        ("m²/s", r"m\textsuperscript{2}/s"),
+        ("k\N{OHM SIGN}", r"k\(\Omega \)"),
+        ("e\N{COMBINING ACUTE ACCENT}te", "éte"),
+        ("số", r"s\'{\^{o}}"),
+        ("장", "(U+C7A5)"),
+    ],
+)
+def test_latex_composes_a_character_or_gives_its_code_point(name, expected):
+    assert expected in explain_with_names(name).latex()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_any_character_compiles(tmp_path):
+    codes = [*range(0x20, 0x500), *range(0x1E00, 0x2300), *range(0x3380, 0x33E0), *range(0xFF01, 0xFF60)]
+    words = ["".join(chunk) for chunk in batched(filter(str.isprintable, map(chr, codes)), 8, strict=False)]
+    blocks = [block for word in words for block in (Note(word), Given(Symbol(word), Number(1.0)))]
+    blocks += explain_with_names("µm", "°C").blocks
+    Explanation(0.0, [], blocks).save(tmp_path / "names.tex")
+    run = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "names.tex"], cwd=tmp_path, capture_output=True
+    )
+    assert run.returncode == 0, run.stdout
+    assert b"Missing character" not in (tmp_path / "names.log").read_bytes()

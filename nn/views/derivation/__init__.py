@@ -14,7 +14,8 @@ from autodiff import write_whole
 from autodiff.explanation import Explanation
 from autodiff.formulas import make_glossary
 from autodiff.validation import describe_type, validate_integer
-from nn.losses import Loss, resolve_loss
+from nn._internal.model_losses import resolve_loss
+from nn.losses import Loss
 from nn.network import MLP
 from nn.notation import Notation
 from nn.views.derivation.code import write_backprop

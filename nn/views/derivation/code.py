@@ -54,13 +54,8 @@ class _CodeWriter:
     def write_function(self) -> str:
         parameters = "thetas" if self._has_bias_column else ", ".join(self._notation.matrix_parts)
         passes = ["", *self._generate_example()] if self._is_batched else self._generate_loop()
-        body = [
-            *self._generate_docstring(),
-            *self._generate_unpacking(),
-            *passes,
-            "",
-            *self._generate_results(),
-        ]
+        body = [*self._generate_docstring(), *self._generate_unpacking(), *passes]
+        body += ["", *self._generate_results()]
         return f"def backprop({parameters}, X, Y, lam=0):\n" + indent("\n".join(body), _INDENT)
 
     def _generate_docstring(self) -> Iterator[str]:
@@ -121,8 +116,9 @@ class _CodeWriter:
                 index = j - 1 if isinstance(j, int) else ":"
                 yield f"{gradient}[{index}] = {self._write_formula(derivative)}"
         for l in range(L, 1, -1):
-            rule = rules.make_delta(l, network.activation_kinds, network.loss_kind)
-            yield self._write_statement(Quantity("delta", l), substitute_parts(rule, g_primes))
+            yield self._write_statement(
+                Quantity("delta", l), substitute_parts(network.make_delta(l), g_primes)
+            )
 
     def _generate_results(self) -> Iterator[str]:
         """J, each D, and the return statement."""

@@ -16,6 +16,7 @@ from autodiff.formulas import Call, Formula, Number, Symbol, substitute_parts
 from autodiff.formulas.symbolic import differentiate_formula, split_coefficient, trace_formula
 from nn import losses
 from nn.activations import Activation, apply_activation
+from nn.equations import rules
 from nn.equations.symbols import Quantity, get_g_layer, make_g_prime, make_sum, translate_formula
 from nn.network import MLP
 from nn.notation import Notation
@@ -56,6 +57,10 @@ class NetworkFormulas:
         equation = self.translate_formula(Call("=", sides))
         assert isinstance(equation, Call)
         return equation.args
+
+    def make_delta(self, l: int) -> Formula:
+        """The matrix formula for δ⁽ˡ⁾."""
+        return rules.make_delta(l, self.activation_kinds, self.loss_kind)
 
     def make_g_prime(self, l: int, j: str | None = None) -> Formula:
         """g′(z) of layer l, or of its unit j."""

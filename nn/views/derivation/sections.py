@@ -108,9 +108,7 @@ def _generate_output_delta(network: NetworkFormulas) -> Iterator[Block]:
     )
     yield _equate(Quantity("delta"), _make_derivative(LOSS, z))
     yield from (_generate_softmax_delta if network.output == "softmax" else _generate_unit_delta)(network)
-    yield _equate(
-        Quantity("delta", network.L), rules.make_delta(network.L, network.activation_kinds, network.loss_kind)
-    )
+    yield _equate(Quantity("delta", network.L), network.make_delta(network.L))
 
 
 def _generate_unit_delta(network: NetworkFormulas) -> Iterator[Block]:
@@ -196,9 +194,7 @@ def _generate_hidden_deltas(network: NetworkFormulas) -> Iterator[Block]:
     yield _describe_transpose(network, l)
     hidden_layers = range(l, 1, -1)
     for hidden in hidden_layers:
-        yield _equate(
-            Quantity("delta", hidden), rules.make_delta(hidden, network.activation_kinds, network.loss_kind)
-        )
+        yield _equate(Quantity("delta", hidden), network.make_delta(hidden))
     if sentences := _describe_shapes(network, hidden_layers):
         yield Note(*sentences)
     yield Note("The derivative of each activation needs only numbers from the forward pass:")

@@ -1,8 +1,8 @@
 """A Module's pass folded into boxes of parameters and recorded nodes, with the gradient between them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,112 +11,114 @@ import numpy as np
 
 from autodiff import Value
 from autodiff.formatting import format_count
-from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.views.series import get_recorded_table
 
+type Calls = list[tuple[str, int]]  # each a recorded name and the index of a call
+
+MAX_CALL_BOXES = 6  # which fit on a slide; the names that were recorded several times share them
 MAX_NAMES = 30  # beyond this, the recorded names in the middle share one box
 
 # "layer.neurons[3].w[0]" and "W[1][2]" belong to the arrays "layer.w" and "W".
 _ELEMENT_INDICES = re.compile(r"(?:\.|^)neurons\[\d+\]|(?:\[\d+\])+$")
 
 
-class RecordedGroup(NamedTuple):
-    """One box. `values` and `grads` have a row for each example and a column for each node.
-
-    They hold NaN for an example that did not record that node, or where that node is padding.
-    """
+class FoldedBox(NamedTuple):
+    """One box, with a row of (name, value, gradient) for each node, or with `is_summary` mean magnitudes."""
 
     id: str
-    name: str
     title: str
-    size_text: str
-    is_single_call: bool
-    nodes: list[Value]
-    values: Array
-    grads: Array
-
-
-class ParameterGroup(NamedTuple):
-    """Parameters whose names differ only in their indices. `indices` are positions in `p.grad`."""
-
-    name: str
-    element_names: list[str]
-    nodes: list[Value]
-    indices: list[int]
+    rows: list[tuple[str, float, float]]
+    is_summary: bool
+    note: str = ""
 
 
 class FoldedDiagram:
-    """The graph of `example`, folded, with the numbers of `p`. A name has at most `max_calls` boxes.
+    """The graph of one example, folded, with the numbers of `p`. A box has at most `max_rows` rows.
 
-    groups            the recorded boxes
-    parameter_boxes   {id: arrays}; arrays that feed the same recorded names share a box
+    parameter_boxes   arrays of parameters that feed the same recorded names share one
+    recorded_boxes    those of the calls of `nn.record`
     flows             {(source id, target id): the mean |gradient| carried to a node of the source}
     """
 
-    def __init__(self, p: Pass, example: Pass, max_calls: int) -> None:
-        self.groups = _list_recorded_groups(p, example, max_calls)
-        arrays = _list_parameter_arrays(example)
-        node_lists = [*(box.nodes for box in arrays), *(box.nodes for box in self.groups), [example.root]]
+    def __init__(self, p: Pass, max_rows: int) -> None:
+        self._p, self._max_rows, example = p, max_rows, p if p.m == 1 else p.example(0)
+        self._recorded = {name: calls for name, calls in example.recorded_nodes.items() if any(calls)}
+        self._tables = {name: get_recorded_table(p, name) for name in self._recorded}
+        groups = [group for group in self._group_calls() if self._list_nodes(group[-1])]
+        self.recorded_boxes = [self._make_recorded_box(*group) for group in groups]
+
+        arrays = defaultdict[str, dict[str, Value]](dict)
+        for name, node in example.parameter_nodes.items():
+            arrays[_ELEMENT_INDICES.sub("", name).removeprefix(".")][name] = node
+        node_lists = [list(array.values()) for array in arrays.values()]
+        node_lists += [*(self._list_nodes(calls) for *_, calls in groups), [example.root]]
         index_flows = fold_graph(node_lists)
 
-        names = [*(group.name for group in self.groups), None]
-        consumers: list[set[str | None]] = [set() for _ in arrays]
+        names = [*arrays, *(calls[0][0] for *_, calls in groups), None]
+        consumers = defaultdict[int, frozenset[str | None]](frozenset)
         for source, target in index_flows:
-            if source < len(arrays):
-                consumers[source].add(names[target - len(arrays)])
-        box_ids = {key: f"parameters-{k}" for k, key in enumerate(dict.fromkeys(map(frozenset, consumers)))}
-        ids = [*(box_ids[frozenset(key)] for key in consumers), *(group.id for group in self.groups), "loss"]
+            consumers[source] |= {names[target]}
+        kinds = list(dict.fromkeys(consumers[k] for k in range(len(arrays))))
+        ids = [f"parameters-{kinds.index(consumers[k])}" for k in range(len(arrays))]
+        numbers = dict(zip(example.parameter_nodes, zip(p.net.unroll(), p.grad)))
+        self.parameter_boxes = [
+            self._make_parameter_box(
+                box_id, {k: arrays[k] for k, x in zip(arrays, ids) if x == box_id}, numbers
+            )
+            for box_id in dict.fromkeys(ids)
+        ]
 
-        self.parameter_boxes: defaultdict[str, list[ParameterGroup]] = defaultdict(list)
-        for box_id, array in zip(ids, arrays):
-            self.parameter_boxes[box_id].append(array)
-        node_counts: defaultdict[str, int] = defaultdict(int)
-        for box_id, nodes in zip(ids, node_lists):
-            node_counts[box_id] += len(nodes)
-        self.flows: defaultdict[tuple[str, str], float] = defaultdict(float)
+        ids += [*(box.id for box in self.recorded_boxes), "loss"]
+        node_counts = Counter(box_id for box_id, nodes in zip(ids, node_lists) for _ in nodes)
+        self.flows = defaultdict[tuple[str, str], float](float)
         for (source, target), flow in sorted(index_flows.items()):
             self.flows[ids[source], ids[target]] += flow / node_counts[ids[source]]
 
+    def _list_nodes(self, calls: Calls) -> list[Value]:
+        return [node for name, call in calls for node in self._recorded[name][call]]
 
-def _list_parameter_arrays(example: Pass) -> list[ParameterGroup]:
-    arrays: dict[str, ParameterGroup] = {}
-    for k, (element_name, node) in enumerate(example.parameter_nodes.items()):
-        name = _ELEMENT_INDICES.sub("", element_name).removeprefix(".")
-        array = arrays.setdefault(name, ParameterGroup(name, [], [], []))
-        array.element_names.append(element_name)
-        array.nodes.append(node)
-        array.indices.append(k)
-    return list(arrays.values())
+    def _group_calls(self) -> Iterator[tuple[str, str, str, Calls]]:
+        """The id, title, size in words and calls of each recorded box."""
+        recorded, names = self._recorded, list(self._recorded)
+        max_calls = MAX_CALL_BOXES // max(sum(len(calls) > 1 for calls in recorded.values()), 1)
+        for name_range in partition_range(len(names), MAX_NAMES):
+            k, name = name_range.start, names[name_range.start]
+            if len(name_range) > 1:
+                calls = [(names[n], call) for n in name_range for call in range(len(recorded[names[n]]))]
+                yield f"group-{k}-0", f"{name} … {calls[-1][0]}", f"{len(name_range):,} names", calls
+                continue
+            # Unrolling needs three boxes: the first call, the last, and those between.
+            for part in partition_range(len(recorded[name]), max_calls if max_calls >= 3 else 1):
+                *others, width = sorted({len(recorded[name][call]) for call in part})
+                title, size = name, ("up to " if others else "") + format_count(width, "value")
+                if len(part) < len(recorded[name]):
+                    title += f"[{part.start}]" if len(part) == 1 else f"[{part.start}…{part[-1]}]"
+                size = f"{len(part):,} calls × {size}" if len(part) > 1 else size
+                yield f"group-{k}-{part.start}", title, size, [(name, call) for call in part]
 
-
-def _list_recorded_groups(p: Pass, example: Pass, max_calls: int) -> list[RecordedGroup]:
-    recorded, groups = {name: calls for name, calls in example.recorded_nodes.items() if any(calls)}, []
-    names, tables = list(recorded), {name: get_recorded_table(p, name) for name in recorded}
-
-    def make_group(box_id: str, title: str, size_text: str, calls: list[tuple[str, int]]) -> RecordedGroup:
-        nodes = [node for name, call in calls for node in recorded[name][call]]
-        columns = [tables[name][:, :, call, : len(recorded[name][call])] for name, call in calls]
+    def _make_recorded_box(self, box_id: str, title: str, size: str, calls: Calls) -> FoldedBox:
+        """In a batch, the numbers are means over the examples, and that of a gradient is of its magnitude."""
+        columns = [self._tables[name][:, :, call, : len(self._recorded[name][call])] for name, call in calls]
         values, grads = np.concatenate(columns, axis=-1)
-        return RecordedGroup(box_id, calls[0][0], title, size_text, len(calls) == 1, nodes, values, grads)
+        if len(calls) > 1 or values.shape[1] > self._max_rows:
+            row = ("", np.nanmean(abs(values)), np.nanmean(abs(grads)))
+            return FoldedBox(box_id, title, [row], True, size)
+        means = np.nanmean([values, abs(grads) if self._p.m > 1 else grads], axis=1)
+        return FoldedBox(box_id, title, [("", value, grad) for value, grad in means.T], False)
 
-    for name_range in partition_range(len(names), MAX_NAMES):
-        k, name = name_range.start, names[name_range.start]
-        if len(name_range) > 1:
-            calls = [(names[n], call) for n in name_range for call in range(len(recorded[names[n]]))]
-            title = f"{name} … {names[name_range[-1]]}"
-            groups.append(make_group(f"group-{k}-0", title, format_count(len(name_range), "name"), calls))
-            continue
-        call_count = len(recorded[name])
-        for part in partition_range(call_count, max_calls):
-            widths = sorted({len(recorded[name][call]) for call in part})
-            title, size_text = name, ("up to " if len(widths) > 1 else "") + format_count(widths[-1], "value")
-            if len(part) < call_count:
-                title += f"[{part.start}]" if len(part) == 1 else f"[{part.start}…{part[-1]}]"
-            if len(part) > 1:
-                size_text = f"{len(part):,} calls × {size_text}"
-            groups.append(make_group(f"group-{k}-{part.start}", title, size_text, [(name, c) for c in part]))
-    return [group for group in groups if group.nodes]
+    def _make_parameter_box(
+        self, box_id: str, arrays: Mapping[str, Collection[str]], numbers: Mapping[str, tuple[float, float]]
+    ) -> FoldedBox:
+        """`arrays` has the names of each array's elements, and `numbers` the value and gradient of each."""
+        rows = [(name, *numbers[name]) for names in arrays.values() for name in names]
+        title = format_count(len(rows), "parameter")
+        if len(rows) <= self._max_rows:
+            return FoldedBox(box_id, title, rows, False)
+        means = {array: np.abs([numbers[x] for x in names]).mean(axis=0) for array, names in arrays.items()}
+        rows = [(f"{array} ({len(arrays[array]):,})", value, grad) for array, (value, grad) in means.items()]
+        note = f"and {len(rows) - self._max_rows:,} more arrays" if len(rows) > self._max_rows else ""
+        return FoldedBox(box_id, title, rows[: self._max_rows], True, note)
 
 
 def fold_graph(groups: Sequence[Sequence[Value]]) -> dict[tuple[int, int], float]:

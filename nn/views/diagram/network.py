@@ -5,6 +5,7 @@ Graphviz only paints it (`nop2`), because `dot` reorders units and separates lab
 
 import textwrap
 from collections.abc import Iterable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -257,15 +258,9 @@ class NetworkRenderer:
             lines.append(style.format_key(title, self.fill_scale, fills=True, signed=not self.is_batch))
         notes = self.diagram.describe_omissions()
         if self.p is not None:
-            size, definitions = (
-                style.NOTE_FONT_SIZE,
-                self._format_definitions() if self.options.formulas else "",
-            )
-            forward = format_text("→ forward pass     ", INK, size) if stage.has_forward else ""
-            backward = (
-                format_text(f"← backward pass{definitions}", BACKWARD, size) if stage.has_backward else ""
-            )
-            lines.append(forward + backward)
+            backward = "← backward pass" + (self._format_definitions() if self.options.formulas else "")
+            texts = style.format_note("→ forward pass     ", INK), style.format_note(backward, BACKWARD)
+            lines.append("".join(compress(texts, (stage.has_forward, stage.has_backward))))
         if self.p and self.is_batch:
             notes.insert(0, f"⟨ ⟩ is the mean over the {self.p.m:,} examples. To see one, draw p.example(i).")
         if self.omits_edge_labels:

@@ -12,6 +12,7 @@ _ACTIVATION_SENTENCES = {
     "tanh": "Then tanh squeezes that sum to between −1 and 1",
     "relu": "ReLU then keeps that sum if it is positive and makes it 0 if not",
     "linear": "This layer is linear, so it passes that sum on unchanged",
+    "custom": "Then the unit applies its own function",
 }
 _LOSS_SENTENCES = {
     "squared_error": "Squared error squares each output's distance from its target, adds those up and halves "
@@ -28,9 +29,8 @@ _MAX_LISTED_LABELS = 12
 
 def describe_network(net: MLP, loss: Loss) -> list[Note]:
     """The network's sizes, activations and loss, and the names of its inputs and outputs."""
-    *hidden, output = (
-        "custom" if name == "g" else name for name in map(get_activation_name, net.activations)
-    )
+    names = map(get_activation_name, net.activations)
+    *hidden, output = ("custom" if name == "g" else name for name in names)
     layers = f"{', '.join(hidden if len(set(hidden)) > 1 else hidden[:1])} hidden units, " if hidden else ""
     loss_name = LOSS_DISPLAY_NAMES[loss] if isinstance(loss, str) else "a custom loss"
     biases = "" if net.has_bias else " It has no biases."
@@ -41,13 +41,10 @@ def describe_network(net: MLP, loss: Loss) -> list[Note]:
     for l, role in (1, "input"), (len(net.sizes), "output"):
         if notation.get_unit_label(l, 1) is not None:
             width = net.sizes[l - 1]
-            labels = ", ".join(
-                str(notation.get_unit_label(l, j + 1)) for j in range(min(width, _MAX_LISTED_LABELS))
-            )
-            labels += f" and {width - _MAX_LISTED_LABELS:,} more" if width > _MAX_LISTED_LABELS else ""
-            notes.append(
-                Note(f"Its {role}s are, in order: {labels}." if width > 1 else f"Its {role} is {labels}.")
-            )
+            labels = [str(notation.get_unit_label(l, j + 1)) for j in range(min(width, _MAX_LISTED_LABELS))]
+            others = f" and {width - len(labels):,} more" if width > len(labels) else ""
+            subject = f"Its {role}s are, in order:" if width > 1 else f"Its {role} is"
+            notes.append(Note(f"{subject} {', '.join(labels)}{others}."))
     return notes
 
 
@@ -83,11 +80,7 @@ class PassCaptions:
         """What a pass is for."""
         x, y = self._make_symbol("x"), self._make_symbol("y")
         count = self._example_count
-        batch = (
-            f" Each of the {count:,} examples makes both, and their results are averaged."
-            if count > 1
-            else ""
-        )
+        batch = f" Each of the {count:,} examples makes both, and their results are averaged."
         return [
             StepCaption(
                 t"The network turns the inputs {x} into outputs, which should match the targets {y}. The "
@@ -96,7 +89,7 @@ class PassCaptions:
             StepCaption(
                 t"To learn, it needs the gradient {self._D}: for each weight, how fast {self._J} changes "
                 t"when that weight does. Backpropagation finds them all in one pass forward, to the outputs, "
-                t"and one pass back.{batch}"
+                t"and one pass back.{batch if count > 1 else ''}"
             ),
         ]
 
@@ -136,9 +129,7 @@ class PassCaptions:
                 "Softmax turns the sums into probabilities. It makes each positive with exp and divides by "
                 "their total S, so the outputs add up to 1."
             )
-        sentence = (
-            _ACTIVATION_SENTENCES[g] if isinstance(g, str) else "Then the unit applies its own function"
-        )
+        sentence = _ACTIVATION_SENTENCES[g if isinstance(g, str) else "custom"]
         output = "one of the network's outputs" if self._net.sizes[-1] > 1 else "the network's output"
         result = output if l == len(self._net.sizes) else "what the next layer receives"
         return StepCaption(f"{sentence}. The result is {result}.")

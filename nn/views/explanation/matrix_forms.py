@@ -4,23 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from autodiff.formulas import (
-    Block,
-    Call,
-    Caption,
-    Formula,
-    Given,
-    Identity,
-    Matrix,
-    NamedValue,
-    Note,
-    Summary,
-    Text,
-)
+from autodiff.formulas import Block, Call, Caption, Formula, Given, Identity, Matrix, Note, Summary, Text
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.equations import rules
-from nn.equations.symbols import Quantity, make_symbol, translate_formula
+from nn.equations.symbols import Quantity, make_symbol, name_value, translate_formula
 from nn.notation import Notation
 
 MAX_WORKED_UNITS = 6  # a layer up to this wide is worked in full, and so is a Θ between two such layers
@@ -35,15 +23,13 @@ def is_large(theta: Array) -> bool:
 def make_example_givens(p: Pass, notation: Notation, row: int = 0) -> list[Block]:
     """One example's x and y."""
     x, a, y = (make_symbol(notation.get_name(quantity, 1)) for quantity in ("x", "a", "y"))
-    inputs, targets = (
-        _make_vector(notation, "a", 1, p.X[row]),
-        _make_vector(notation, "y", len(p.sizes), p.Y[row]),
-    )
+    inputs = _make_vector(notation, "a", 1, p.X[row])
+    targets = _make_vector(notation, "y", len(p.sizes), p.Y[row])
     x = x if a == x else Call("=", (a, x))
     if len(inputs) > MAX_WORKED_UNITS + 1:
         blocks: list[Block] = [Note(t"The inputs {x} are {len(inputs):,} numbers.")]
     elif notation.feature_names:
-        blocks = [Given(known, known) for known in inputs]
+        blocks = [Given(entry, entry) for entry in inputs]
     else:
         blocks = [Given(x, _make_column(inputs))]
     written = targets if len(targets) <= _MAX_WRITTEN_TARGETS else [*targets[:3], Text("…"), targets[-1]]
@@ -57,9 +43,7 @@ def make_matrices(notation: Notation, quantity: str, matrices: Mapping[int, Arra
     for l in [l for l in matrices if not is_large(matrices[l])]:
         entries = np.empty(matrices[l].shape, dtype=object)
         for (row, i), value in np.ndenumerate(matrices[l]):
-            entries[row, i] = NamedValue(
-                make_symbol(notation.get_name(quantity, l, row + 1, i)), float(value)
-            )
+            entries[row, i] = name_value(value, notation, quantity, l, row + 1, i)
         for part in notation.matrix_parts:
             array = notation.get_part(entries, part)
             right = _make_column(array) if part == "biases" else Matrix(tuple(map(tuple, array)))
@@ -71,9 +55,8 @@ def describe_matrices(notation: Notation) -> Note:
     """How the weight matrices are laid out."""
     if notation.matrix_parts == ("all",):
         return Note(t"Column 0 of each {make_symbol(notation.get_symbol('theta'))} holds the biases.")
-    return Note(
-        f"Each weight matrix is {'inputs × outputs' if notation.entry.is_transposed else 'outputs × inputs'}."
-    )
+    layout = "inputs × outputs" if notation.entry.is_transposed else "outputs × inputs"
+    return Note(f"Each weight matrix is {layout}.")
 
 
 def make_matrix_form(p: Pass, notation: Notation, l: int, row: int = 0) -> list[Block]:
@@ -94,7 +77,4 @@ def _make_column(entries: Sequence[Formula]) -> Formula:
 
 
 def _make_vector(notation: Notation, quantity: str, l: int, values: Array) -> Sequence[Formula]:
-    return [
-        NamedValue(make_symbol(notation.get_name(quantity, l, j)), x)
-        for j, x in enumerate(values.tolist(), 1)
-    ]
+    return [name_value(x, notation, quantity, l, j) for j, x in enumerate(values, 1)]

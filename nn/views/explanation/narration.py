@@ -67,11 +67,9 @@ class PassNarrator:
         """All of a few units. Of many, those with the largest |δ|, and the predicted output."""
         if len(units) <= MAX_WORKED_UNITS:
             return units
-        delta, a = (
-            np.atleast_2d(arrays[l])[row, np.subtract(units, 1)] for arrays in (self.p.delta, self.p.a)
-        )
-        indices = select_largest(abs(delta), 1 if self._is_by_unit else 2)
-        prediction = select_largest(a, 1) if l == self.L else []
+        index = row, np.subtract(units, 1)
+        indices = select_largest(abs(np.atleast_2d(self.p.delta[l])[index]), 1 if self._is_by_unit else 2)
+        prediction = select_largest(np.atleast_2d(self.p.a[l])[index], 1) if l == self.L else []
         return [units[k] for k in sorted({*indices, *prediction})]
 
     def _format_unit(self, l: int, j: int) -> str:
@@ -106,10 +104,9 @@ class PassNarrator:
         stages = [(units, ["z"] if is_softmax else ["z", "a"]) for units in self._group_units(l)]
         for units, quantities in [*stages, (self._units[l], ["a"])] if is_softmax else stages:
             worked, subject = self._select_units(l, units, row), self._format_group(l, units)
-            title = self._make_title(
-                "Forward", subject if "z" in quantities else f"the activations of {subject}", row
-            )
-            section = Section(title, self._derive_forward(l, worked, quantities, row))
+            subject = subject if "z" in quantities else f"the activations of {subject}"
+            blocks = self._derive_forward(l, worked, quantities, row)
+            section = Section(self._make_title("Forward", subject, row), blocks)
             yield Step("Forward", section, quantities, l, units, worked)
 
     def _derive_forward(self, l: int, units: list[int], quantities: Sequence[str], row: int) -> list[Block]:
@@ -122,17 +119,13 @@ class PassNarrator:
         return blocks
 
     def _generate_backward(self, l: int, row: int) -> Iterator[Step]:
-        groups = self._group_units(l)
+        groups, captions = self._group_units(l), self.captions
         for units in groups:
             # Only the first output shows why g′ cancels under cross-entropy.
             is_repeated = units is not groups[0] and l == self.L and self.p.loss == "cross_entropy"
             worked = self._select_units(l, units, row)
-            blocks = [
-                self.captions.describe_repeated_cancellation()
-                if is_repeated
-                else self.captions.describe_delta(l),
-                *self.equations.get_example(row).derive_deltas(l, worked, not is_repeated),
-            ]
+            caption = captions.describe_repeated_cancellation() if is_repeated else captions.describe_delta(l)
+            blocks = [caption, *self.equations.get_example(row).derive_deltas(l, worked, not is_repeated)]
             section = Section(self._make_title("Backward", self._format_group(l, units), row), blocks)
             make_form = partial(make_matrix_form, self.p, l=l, row=row) if units is groups[-1] else None
             yield Step("Backward", section, ["delta"], l, units, worked, make_matrix_form=make_form)
@@ -147,10 +140,8 @@ class PassNarrator:
     def generate_gradient_steps(self, shows_sums: bool = True) -> Iterator[Step]:
         """D, from the last layer back. With `shows_sums`, a batch's Δ comes before each."""
         for l, units, weights, worked in self._group_weights():
-            title = Heading(
-                f"Gradient: {self.notation.get_layer_title(l - 1)} to {self._format_group(l, units)}"
-            )
-            section = Section(title, self._derive_gradient(worked, shows_sums))
+            subject = f"{self.notation.get_layer_title(l - 1)} to {self._format_group(l, units)}"
+            section = Section(Heading(f"Gradient: {subject}"), self._derive_gradient(worked, shows_sums))
             yield Step("Gradient", section, ["D"], l, units, weights=weights, worked_weights=worked)
 
     def generate_update_steps(self, lr: float) -> Iterator[Step]:
@@ -165,10 +156,9 @@ class PassNarrator:
         """For each step: a layer, its units, the weights into them, and those that are worked."""
         for l in [l for l in reversed(list(self._units)) if l - 1 in self._units]:
             D, inputs = self.p.D[l - 1], self._units[l - 1]
+            columns = [0, *inputs] if self.p.net.has_bias else inputs
             for units in self._group_units(l):
-                weights = [
-                    (l - 1, j, i) for j in units for i in ([0, *inputs] if self.p.net.has_bias else inputs)
-                ]
+                weights = [(l - 1, j, i) for j in units for i in columns]
                 is_narrow = max(len(units), len(inputs)) <= MAX_WORKED_UNITS
                 count = len(weights) if is_narrow else _SELECTED_WEIGHT_COUNT
                 indices = select_largest((abs(D.item(j - 1, i)) for _, j, i in weights), count)

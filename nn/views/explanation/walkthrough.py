@@ -32,12 +32,9 @@ def build_walkthrough(narrator: PassNarrator, lr: float | None, answers: bool, f
         blocks += matrix_forms.make_matrices(notation, "D", {step.l - 1: p.D[step.l - 1]})
     for step in () if lr is None else narrator.generate_update_steps(lr):
         blocks += _list_step_blocks(step, narrator.L)
-    return [
-        block
-        for k, block in enumerate(blocks)
-        if not isinstance(block, captions.StepCaption)
-        or (answers and not is_abridged and blocks.index(block) == k)
-    ]
+    first_indices = {x: blocks.index(x) for x in blocks if isinstance(x, captions.StepCaption)}
+    kept_indices = first_indices.values() if answers and not is_abridged else ()
+    return [x for k, x in enumerate(blocks) if not isinstance(x, captions.StepCaption) or k in kept_indices]
 
 
 def _list_step_blocks(step: Step, L: int) -> list[Block]:
@@ -57,11 +54,8 @@ def _generate_givens(
     narrator: PassNarrator, lr: float | None, answers: bool, formulas: bool
 ) -> Iterator[Block]:
     p, notation, batch = narrator.p, narrator.notation, narrator.equations.batch
-    yield from (
-        Heading("Given"),
-        *captions.describe_network(p.net, p.loss),
-        captions.describe_indices(notation),
-    )
+    yield from (Heading("Given"), *captions.describe_network(p.net, p.loss))
+    yield captions.describe_indices(notation)
     if not formulas:
         yield narrator.captions.describe_conventions()
     yield make_figure(p, notation)

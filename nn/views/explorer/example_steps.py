@@ -32,23 +32,16 @@ class ExampleSteps:
     # The picture.
 
     def _format_numbers(self, l: int, units: Iterable[int], quantities: Sequence[str]) -> dict[str, str]:
-        context = self.context
-        return {
-            format_number_id(quantity, l, j): self._typesetter.format_number(
-                context.get_value(quantity, l, j, self.row)
-            )
-            for j in units
-            for quantity in context.get_box_quantities(l)
-            if quantity in quantities
-        }
+        shown = [quantity for quantity in self.context.get_box_quantities(l) if quantity in quantities]
+        values = {(q, l, j): self.context.get_value(q, l, j, self.row) for j in units for q in shown}
+        return {format_number_id(*key): self._typesetter.format_number(x) for key, x in values.items()}
 
     def _format_givens(self) -> dict[str, str]:
         """The texts that are known from the start: x, y and the image."""
         context, texts = self.context, self._format_numbers(1, self._visible_units[1], ["a"])
         for j in self._visible_units[context.L] if context.has_targets else []:
-            texts[format_number_id("y", context.L, j)] = self._typesetter.format_number(
-                self.p.Y[self.row, j - 1]
-            )
+            target = self.p.Y[self.row, j - 1]
+            texts[format_number_id("y", context.L, j)] = self._typesetter.format_number(target)
         return texts if self.image is None else texts | {"image": network_svg.format_image(self.image)}
 
     def format_all_numbers(self) -> dict[str, str]:
@@ -75,12 +68,8 @@ class ExampleSteps:
         if rule is not None and has_prediction:
             outputs = np.atleast_2d(p.a[self.context.L])[self.row]
             is_predicted = outputs >= (outputs.max() if rule.threshold is None else rule.threshold)
-            is_tie = is_predicted.sum() > 1
-            sentences.append(
-                "The largest outputs are tied."
-                if is_tie
-                else f"The network predicts {self._format_class(is_predicted)}."
-            )
+            prediction = f"The network predicts {self._format_class(is_predicted)}."
+            sentences.append("The largest outputs are tied." if is_predicted.sum() > 1 else prediction)
         return " ".join(sentences)
 
     def _format_class(self, is_positive: NDArray[np.bool_]) -> str:
@@ -123,9 +112,8 @@ class ExampleSteps:
 
     def _build_panel(self, step: Step) -> Panel:
         context, l, units = self.context, step.l, step.units
-        panel = self._typesetter.make_panel(
-            step.section, step.chapter, is_backward=step.chapter == "Backward"
-        )
+        panel = self._typesetter.make_panel(step.section, step.chapter)
+        panel.is_backward = step.chapter == "Backward"
         panel.texts = self._format_numbers(l, units, step.quantities)
         if l == context.L and "a" in step.quantities and units[-1] == self._visible_units[l][-1]:
             panel.texts["caption"] = self.format_caption()

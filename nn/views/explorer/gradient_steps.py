@@ -8,6 +8,7 @@ from autodiff.drawing.style import Scale
 from autodiff.explorer.model import NEUTRAL_STYLE, Panel
 from autodiff.formatting import format_count
 from autodiff.formulas import (
+    Block,
     Call,
     Equation,
     Formula,
@@ -36,11 +37,8 @@ class GradientSteps:
 
     def __init__(self, context: PassContext, examples: Sequence[ExampleSteps], lr: float | None) -> None:
         self.context, self.p, self.examples, self.lr = context, context.p, examples, lr
-        self._narrator, self._typesetter, self._diagram = (
-            context.narrator,
-            context.typesetter,
-            context.diagram,
-        )
+        self._narrator, self._typesetter = context.narrator, context.typesetter
+        self._diagram = context.diagram
         self._index_note = self._typesetter.format_aside(*describe_example_index(context.notation).parts)
         self._omitted_count = self.p.m - len(context.rows)
         # `_totals[k]` is Δ after k of the shown examples. An example's term is the Δ of its own pass.
@@ -64,9 +62,8 @@ class GradientSteps:
         # From here on the edges show D, and those that have none yet are grey.
         first.texts = {"legend": context.format_legend("gradient", "D", scale)}
         first.styles = {format_weight_id(*w): NEUTRAL_STYLE for w in self._diagram.weights} | first.styles
-        blocks = typesetter.format_blocks([narrator.captions.describe_update()]) + context.format_matrices(
-            "D", p.D
-        )
+        blocks = typesetter.format_blocks([narrator.captions.describe_update()])
+        blocks += context.format_matrices("D", p.D)
         blocks.append(typesetter.format_aside("Click any line to see its gradient worked out."))
         yield from (first, *others, Panel("The whole gradient", blocks, "Gradient"))
         if self.lr is None:
@@ -88,18 +85,14 @@ class GradientSteps:
         """A panel for each step, whose weights then show their entries of `results`."""
         for step in steps:
             weights, worked = step.weights, step.worked_weights
-            panel = self._typesetter.make_panel(
-                step.section, step.chapter, is_backward="D" in step.quantities
-            )
-            panel.highlighted_ids = get_element_ids(weights)
+            panel = self._typesetter.make_panel(step.section, step.chapter)
+            panel.highlighted_ids, panel.is_backward = get_element_ids(weights), step.chapter == "Gradient"
             panel.styles = compute_edge_styles(self._diagram.get_entries(results, weights), scale)
-            is_one_unit = len(step.units) == 1
-            panel.focused_ids = (
-                [format_unit_id(step.l, *step.units)]
-                if is_one_unit
-                else [format_weight_id(*w) for w in worked]
-            )
-            panel.edge_labels = self.context.format_edge_labels(results, weights if is_one_unit else worked)
+            if len(step.units) == 1:
+                panel.focused_ids, labeled = [format_unit_id(step.l, *step.units)], weights
+            else:
+                panel.focused_ids, labeled = [format_weight_id(*weight) for weight in worked], worked
+            panel.edge_labels = self.context.format_edge_labels(results, labeled)
             if len(worked) < len(weights):
                 note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted"
                 panel.blocks.append(self._typesetter.format_aside(note, " lines. Click any other."))
@@ -118,11 +111,8 @@ class GradientSteps:
         ) -> Panel:
             total = NamedValue(Call("new", (name,)), after[l].item(j - 1, i))
             equation = Equation(total, NamedValue(name, before[l].item(j - 1, i)) + term)
-            blocks = [
-                self._narrator.captions.describe_accumulation(),
-                Note("For the weight that is marked:"),
-                equation,
-            ]
+            caption = self._narrator.captions.describe_accumulation()
+            blocks: list[Block] = [caption, Note("For the weight that is marked:"), equation]
             panel = self._typesetter.make_panel(Section(Heading(f"Sum: add {subject}"), blocks), "Sum")
             panel.blocks += [*context.format_matrices("Delta", after), self._index_note]
             panel.focused_ids, panel.is_backward = [format_weight_id(*weight)], True
@@ -150,9 +140,8 @@ class GradientSteps:
     def generate_details(self) -> Iterator[Panel]:
         """A panel for each weight."""
         for weight in self._diagram.weights:
-            panel = self._typesetter.make_panel(
-                self._narrator.narrate_weight(weight, self.lr), is_backward=True
-            )
+            section = self._narrator.narrate_weight(weight, self.lr)
+            panel = self._typesetter.make_panel(section, is_backward=True)
             panel.focused_ids, panel.highlighted_ids = [format_weight_id(*weight)], get_element_ids([weight])
             if self.p.m > 1:  # after the weight's value and the caption on Δ
                 panel.blocks.insert(2, self._format_accumulation_table(weight))

@@ -203,6 +203,7 @@ def test_a_rarely_random_loss_stays_a_symbol_and_its_generator_is_restored():
     assert rng.random() == np.random.default_rng(0).random()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("notation", NOTATIONS)
 def test_the_latex_compiles_and_fits_the_page(tmp_path, notation):
@@ -246,3 +247,28 @@ def test_the_command_never_overwrites_the_model(tmp_path, capsys):
     original = model.read_bytes()
     assert main(["derive", str(model), "--out", str(model)]) == 2
     assert model.read_bytes() == original and "overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("notation", "hidden", "output"),
+    [
+        ("theta", "g⁽²⁾", "g⁽³⁾"),
+        ("W", "g₁", "g₂"),
+        ("nielsen", "σ²", "σ³"),
+        ("deeplearning.ai", "g[1]", "g[2]"),
+        ("bishop", "h⁽¹⁾", "h⁽²⁾"),
+    ],
+)
+def test_different_activations_have_different_symbols(notation, hidden, output):
+    net = nn.MLP([2, 2, 1], "tanh", "sigmoid", seed=0)
+    p = nn.backprop(net, [1, 2], [1], "squared_error")
+    for document in nn.derive_backprop(net, notation=notation), nn.explain(p, notation=notation):
+        assert set(re.findall(r"(\S+)′\(", str(document))) == {hidden, output}
+
+
+@pytest.mark.parametrize("output", ["tanh", "linear", "softmax"])
+def test_one_activation_keeps_the_plain_symbol(output):
+    net = nn.MLP([2, 2, 2, 2], "tanh", output, seed=0)
+    for document in nn.derive_backprop(net), nn.explain(nn.backprop(net, [1, 2], [1, 0])):
+        assert set(re.findall(r"(\S+)′\(", str(document))) == {"g"}
+        assert not re.search(r"g′\(\S+\) = 1$", str(document), re.MULTILINE)  # a linear output has no g

@@ -65,7 +65,7 @@ def test_recurrence_shows_value_and_delta_of_each_call():
 
 def test_skip_connection_has_both_paths_with_their_flows():
     p = nn.backprop(Residual(), [1.0], [0])  # δ is 8 at the output
-    assert FoldedDiagram(p, p, max_calls=1).flows == {
+    assert FoldedDiagram(p, max_rows=10).flows == {
         ("parameters-0", "group-0-0"): 32,
         ("parameters-1", "group-1-0"): 16,
         ("group-0-0", "group-1-0"): 24,

@@ -185,6 +185,7 @@ def test_a_sheet_for_one_number_gives_what_it_needs():
     assert results == {"δ⁽²⁾₁": "−0.01270", "a⁽¹⁾₁": "0.13", "D⁽¹⁾₁₁": "_" * 10}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize(("notation", "answers"), [*((key, True) for key in NOTATIONS), ("W", False)])
 def test_the_latex_compiles_and_fits_the_page(tmp_path, notation, answers):

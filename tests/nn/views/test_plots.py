@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.contour import ContourSet
+from pictures import Picture, parse_number
 from small_modules import Line, Recurrence, Residual
 
 import nn
+from autodiff import Value
 
 POINTS = [[-2, -2], [-2, 1], [2, -1], [2, 2]]
 LINE = nn.MLP.from_theta([[[-1, 2, 1]]])  # its boundary is 2x₁ + x₂ = 1
@@ -266,3 +268,34 @@ def test_invalid_arguments_raise_without_creating_figure(call, error, message):
     with pytest.raises(error, match=message):
         call()
     assert not plt.get_fignums()
+
+
+class Tagger(nn.Module):
+    """Two scores for each token, from a running sum that it records."""
+
+    def __init__(self):
+        self.w = Value(0.5)
+
+    def __call__(self, tokens):
+        h, rows = 0.0, []
+        for token in tokens:
+            h = nn.record("h", self.w * (h + token))
+            rows.append([h, -h])
+        return rows
+
+
+def test_flow_of_padded_sequences_is_the_mean_over_real_tokens():
+    sequences = [[1, 0, 1, 1], [1, 1], [0], [1, 0, 0]]
+    padded = [[*tokens, *[-1] * (5 - len(tokens))] for tokens in sequences]
+    p = nn.backprop(Tagger(), padded, padded, "softmax_cross_entropy")
+    alone = [nn.backprop(Tagger(), [x], [x], "softmax_cross_entropy").grads["h"].ravel() for x in sequences]
+    expected = [np.mean([abs(deltas[t]) for deltas in alone if t < len(deltas)]) for t in range(4)]
+    assert nn.plot_flow(p).lines[0].get_ydata() == pytest.approx([*expected, np.nan], nan_ok=True)
+    assert parse_number(Picture(nn.draw(p, digits=9)).get_lines("group-0-3")[-1]) == pytest.approx(
+        expected[3]
+    )
+
+
+def test_flow_counts_a_zero_delta_that_is_not_padding():
+    p = nn.backprop(Tagger(), [[1], [0]], [[1], [0]], lambda rows, y: rows[0][0] * y[0])  # δ is y
+    assert nn.plot_flow(p).lines[0].get_ydata() == [0.5]
