@@ -160,8 +160,6 @@ def test_foreign_node_is_referred_to_check_engine():
 
 
 def test_missing_reflected_operator_is_listed_as_not_supported():
-    assert "__rmul__" in SOURCE
-    namespace = {}
-    exec(SOURCE.replace("__rmul__", "rmul"), namespace)
-    rows = [" ".join(line.split()) for line in str(check_engine(namespace["Node"])).splitlines()]
+    report = check_engine(build_engine("__rmul__", "rmul"))
+    rows = [" ".join(line.split()) for line in str(report).splitlines()]
     assert "3 * a not supported" in rows and "3 - a ok" in rows

@@ -145,7 +145,7 @@ class LazyModule:
                         self._run_statement(later)
                 return bindings[name]
             if "*" in statement.bound_names and isinstance(statement.node, ast.ImportFrom):
-                with contextlib.suppress(ImportError, AttributeError):
+                with self._mark_running(index), contextlib.suppress(ImportError, AttributeError):
                     return self._resolve_star_import(statement.node, name)
         raise KeyError(name)
 
@@ -207,16 +207,23 @@ class LazyModule:
             advice = f"install it for {sys.executable}, or put its file beside {self.path.name}"
             raise ModuleNotFoundError(f"{error}; {advice}", name=error.name) from None
 
+    @contextlib.contextmanager
+    def _mark_running(self, index: int) -> Iterator[None]:
+        """Hide statement `index` from the lookups that it causes, so that circular imports end."""
+        self._running.add(index)
+        try:
+            yield
+        finally:
+            self._running.remove(index)
+
     def _run_statement(self, index: int) -> dict[str, Any]:
         """The names that one statement binds. It runs at most once."""
         if index not in self._results:
-            self._running.add(index)
             try:
-                self._results[index] = self._execute_statement(index)
+                with self._mark_running(index):
+                    self._results[index] = self._execute_statement(index)
             except LoadError as error:
                 self._results[index] = error
-            finally:
-                self._running.remove(index)
         if isinstance(result := self._results[index], LoadError):
             raise result
         return result

@@ -6,7 +6,6 @@ import copy
 import json
 import linecache
 import re
-import shlex
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -136,7 +135,7 @@ def _split_statements(body: list[ast.stmt], directory: Path) -> Iterator[ast.stm
                 ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))])
             ):
                 # %run binds what a star import does. The module's name is the file's absolute path.
-                words = [word.strip("'\"") for word in shlex.split(line, posix=False)]
+                words = map("".join, re.findall(r"""'(.*?)'|"(.*?)"|(\S+)""", line))
                 paths = [directory.absolute() / f"{word}{suffix}" for word in words for suffix in ("", ".py")]
                 if path := next(filter(Path.is_file, paths), None):
                     yield ast.copy_location(ast.ImportFrom(str(path), [ast.alias("*")], 0), node)

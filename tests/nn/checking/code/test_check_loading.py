@@ -84,9 +84,22 @@ def test_local_modules_are_imported_lazily_and_leave_no_trace():
     assert sys.modules["nn"] is nn and sys.path == original_path
 
 
+def test_circular_star_imports_end():
+    write_files({"a.py": "from b import *\ndef f(): return abs(K)", "b.py": "from a import *\nK = -7"})
+    assert call_f("a.py") == 7
+
+
 @pytest.mark.parametrize("splits_lines", [True, False])
 def test_notebook_skips_magics_and_broken_cells(splits_lines):
-    cells = ["%%bash\nrm -r x y", "print 'old'", "%%time\nK = 7", "  def f():\n      !ls\n      return K", ""]
+    cells = [
+        "%%bash\nrm -r x y",
+        "print 'old'",
+        "x = ('''",
+        "%run it's",
+        "%%time\nK = 7",
+        "  def f():\n      !ls\n      return K",
+        "",
+    ]
     write_files({"a.ipynb": make_notebook(*cells, splits_lines=splits_lines)})
     assert call_f("a.ipynb") == 7
 
