@@ -152,7 +152,7 @@ class Harness:
 
     def measure_generality(self) -> tuple[bool, int]:
         """A sort key. One example hides a wrong sum over examples, and few layers a wrong index."""
-        return self.is_batch, sum(array.size > 1 for _, _, array in walk_arrays(self.instance.params))
+        return self.is_batch, sum(array.ndim > 1 for _, _, array in walk_arrays(self.instance.params))
 
     def is_more_general_than(self, other: Harness) -> bool:
         """Whether this has a batch that the code expects and `other` lacks, or else more layers."""
