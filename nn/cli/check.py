@@ -114,9 +114,8 @@ def _run_check(arguments: argparse.Namespace) -> tuple[str, bool | None]:
 
     with ThreadPoolExecutor(arguments.jobs or os.process_cpu_count()) as executor:
         pending = executor.map(lambda target: check_in_worker(*target, options, time_limit), targets)
-        results = list(
-            tqdm(pending, total=len(targets), unit="file", leave=False, disable=is_single_file or None)
-        )
+        shows_progress = not is_single_file and sys.stderr.isatty()
+        results = list(tqdm(pending, total=len(targets), leave=False) if shows_progress else pending)
     counts = Counter(result.verdict for result in results)
     ok = False if counts["wrong"] else None if counts["unknown"] else True
     rows = [(str(path), result) for (path, _), result in zip(targets, results)]
