@@ -1,4 +1,4 @@
-"""The loops over epochs: SciPy's line searches, and descent with a fixed learning rate."""
+"""The loops over epochs: SciPy's line searches, and descent with a given learning rate."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -8,7 +8,7 @@ lazy from scipy.optimize import minimize
 lazy from threadpoolctl import threadpool_limits
 
 import autodiff
-from nn._internal.validation import Array
+from nn._internal.validation import Array, validate_nonnegative_float
 
 type CostParts = tuple[float, float, Array]  # the mean loss, the penalty and the gradient of their sum
 type EpochCallback = Callable[[Array, float, float], None]  # θ, its mean loss and its penalty
@@ -93,18 +93,26 @@ def run_descent(
     descent: autodiff.Descent,
     start_parts: CostParts,
     epochs: int,
+    lr: float | Callable[[int], float],
     batch_size: int | None,
     rng: np.random.Generator | None,
     record_epoch: EpochCallback,
 ) -> None:
     """Run gradient descent or Adam, on batches in an order drawn from `rng` if there is one."""
     row_count, gradient = len(cost.data[0]), start_parts[2]
-    for _ in range(epochs):
-        if batch_size is None or batch_size >= row_count:
-            descent.step(gradient)  # from the pass that gave the previous epoch's J
-        else:
-            descent.epoch(rng.permutation(row_count) if rng else np.arange(row_count), batch_size)
-        if not np.isfinite(descent.theta).all():
-            raise ArithmeticError("a weight overflowed")
-        mean_loss, penalty, gradient = cost.parts(descent.theta)
-        record_epoch(descent.theta, mean_loss, penalty)
+    for epoch in range(epochs):
+        descent.lr = validate_nonnegative_float(lr(epoch), f"lr({epoch})") if callable(lr) else lr
+        try:
+            if batch_size is None or batch_size >= row_count:
+                descent.step(gradient)  # from the pass that gave the previous epoch's J
+            else:
+                descent.epoch(rng.permutation(row_count) if rng else np.arange(row_count), batch_size)
+            if not np.isfinite(descent.theta).all():
+                raise ArithmeticError("a weight overflowed")
+            mean_loss, penalty, gradient = cost.parts(descent.theta)
+            record_epoch(descent.theta, mean_loss, penalty)
+        except (ArithmeticError, ValueError) as error:
+            raise ArithmeticError(
+                f"training diverged in epoch {epoch + 1}, so try a smaller lr than {descent.lr:g}; "
+                f"the network keeps the weights from before that epoch ({error})"
+            ) from None

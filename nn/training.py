@@ -1,6 +1,7 @@
 """Training: the cost as a compiled function of θ, and the run that minimizes it."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import autodiff
 from autodiff.formatting import format_count
 from autodiff.validation import validate_integer
 from nn import optimizers
-from nn._internal.parameter_tree import list_parameters
 from nn._internal.problem import Problem
 from nn._internal.validation import Array, validate_nonnegative_float
 from nn.history import History
 from nn.losses import Loss
 from nn.module import Module
+from nn.network import MLP
 from nn.optimizers import DEFAULT_LEARNING_RATES, SCIPY_METHODS
+lazy from autodiff.compiler.verification import Execution, Trial
 
 
 def objective(net: Module, X: Any, Y: Any, loss: Loss | None = None, lam: float = 0) -> autodiff.Objective:
@@ -23,7 +25,7 @@ def objective(net: Module, X: Any, Y: Any, loss: Loss | None = None, lam: float 
 
     θ is in the order of `net.unroll()`. It keeps its own copies of the network and the data.
     """
-    return _make_objective(Problem(net, X, Y, loss, lam))
+    return _make_objective(*_make_problem(net, X, Y, loss, lam))
 
 
 def train(
@@ -34,12 +36,13 @@ def train(
     loss: Loss | None = None,
     lam: float = 0,
     epochs: int = 100,
-    lr: float | None = None,
+    lr: float | Callable[[int], float] | None = None,
     batch_size: int | None = None,
     shuffle: bool = True,
     seed: Any = None,
     validation: tuple[Any, Any] | None = None,
     progress: bool | None = None,
+    momentum: float = 0,
 ) -> History:
     """Train `net` in place, and return the History of its cost.
 
@@ -48,16 +51,21 @@ def train(
     after the whole set. `shuffle` and `seed` set the order of the batches. `validation` is (X, Y).
     `progress` forces the bar on or off.
 
+    `lr` may be a function of the epoch, counted from 0. With `momentum` μ, "gd" takes PyTorch's steps:
+    v ← μv + D, then Θ ← Θ − lr·v.
+
     Whatever stops it, Ctrl-C included, the network keeps the weights of the last finished epoch.
     """
-    _validate_options(method, epochs, lr, batch_size, validation)
-    lr = DEFAULT_LEARNING_RATES.get(method, 0.0) if lr is None else validate_nonnegative_float(lr, "lr")
-    problem, rng = Problem(net, X, Y, loss, lam), np.random.default_rng(seed)
-    validation_problem = None if validation is None else _make_validation_problem(problem, *validation)
+    _validate_options(method, epochs, lr, batch_size, validation, momentum)
+    (problem, trial), rng = _make_problem(net, X, Y, loss, lam), np.random.default_rng(seed)
+    validation_parts = validation and _make_validation_problem(problem, *validation)
     if saturation := _describe_saturation(problem):
         _print_notice(saturation)
-    cost = _make_objective(problem)
-    validation_cost = validation_problem and _make_objective(validation_problem, gradient=False, quiet=True)
+    # No other code of the user's runs between epochs, so only a schedule could change what the model reads.
+    cost = _make_objective(problem, trial, retrace=callable(lr))
+    validation_cost = validation_parts and _make_objective(
+        *validation_parts, gradient=False, quiet=True, retrace=callable(lr)
+    )
     history, last_theta = History(problem, validated=validation is not None), problem.theta
 
     def record_epoch(theta: Array, mean_loss: float, penalty: float) -> None:
@@ -80,17 +88,12 @@ def train(
                 if stopped and saturation:  # the gradient is tiny, but not because this is a minimum
                     stopped = f"stalled after {format_count(len(history.J) - 1, 'epoch')}: {saturation}"
             else:
-                descent = autodiff.Descent(cost, problem.theta, lr, adam=method == "adam")
-                try:
-                    optimizers.run_descent(
-                        cost, descent, start, epochs, batch_size, rng if shuffle else None, record_epoch
-                    )
-                except (ArithmeticError, ValueError) as error:
-                    raise ArithmeticError(
-                        f"training diverged in epoch {len(history.J)}, so try a smaller lr than {lr:g}; "
-                        f"the network keeps the weights from before that epoch ({error})"
-                    ) from None
-                stopped = _describe_divergence(history, cost, lr)
+                lr = DEFAULT_LEARNING_RATES[method] if lr is None else lr
+                descent = autodiff.Descent(cost, problem.theta, 0, method == "adam", momentum)
+                optimizers.run_descent(
+                    cost, descent, start, epochs, lr, batch_size, rng if shuffle else None, record_epoch
+                )
+                stopped = _describe_divergence(history, cost, descent.lr)
     finally:
         problem.update_model(net, last_theta)
     history.stopped = stopped or f"finished {epochs} epochs"
@@ -99,25 +102,34 @@ def train(
     return history
 
 
-def _make_objective(problem: Problem, gradient: bool = True, quiet: bool = False) -> autodiff.Objective:
+def _make_problem(net: Module, *arguments: Any) -> tuple[Problem, Trial | None]:
+    """A Problem runs a user's Module once. The compiler compares its trace with that run."""
+    if type(net) is MLP:
+        return Problem(net, *arguments), None
+    with Execution() as execution:
+        problem = Problem(net, *arguments)
+    return problem, None if problem.first_loss is None else Trial(execution, problem.first_loss)
+
+
+def _make_objective(problem: Problem, trial: Trial | None, **options: Any) -> autodiff.Objective:
     return autodiff.Objective(
         problem.example_loss,
         len(problem.theta),
         problem.X,
         problem.Y,
         penalty=problem.penalty if problem.lam else None,
-        gradient=gradient,
-        quiet=quiet,
         user_code=problem.user_code,
-        ignored_values=list_parameters(problem.net) if problem.user_code else (),
+        private_copy=problem.template,
         theta=problem.theta,
+        trial=trial,
         copy=False,
+        **options,
     )
 
 
-def _make_validation_problem(problem: Problem, X: Any, Y: Any) -> Problem:
+def _make_validation_problem(problem: Problem, X: Any, Y: Any) -> tuple[Problem, Trial | None]:
     try:
-        return Problem(problem.net, X, Y, problem.loss)
+        return _make_problem(problem.net, X, Y, problem.loss)
     except ValueError as error:
         raise ValueError(f"in validation, {error}") from None
 
@@ -158,7 +170,9 @@ def _print_notice(text: str) -> None:
     print(f"glassgrad: {text}", file=sys.stderr)
 
 
-def _validate_options(method: Any, epochs: Any, lr: Any, batch_size: Any, validation: Any) -> None:
+def _validate_options(
+    method: Any, epochs: Any, lr: Any, batch_size: Any, validation: Any, momentum: Any
+) -> None:
     if method not in (*SCIPY_METHODS, *DEFAULT_LEARNING_RATES):
         raise ValueError(f"unknown method {method!r}: use 'lbfgs', 'cg', 'gd' or 'adam'")
     if method in SCIPY_METHODS and (lr is not None or batch_size is not None):
@@ -166,6 +180,10 @@ def _validate_options(method: Any, epochs: Any, lr: Any, batch_size: Any, valida
             f"{method!r} chooses its own steps on the whole set, so it takes no lr or batch_size: "
             "leave them out, or use method='gd' or 'adam'"
         )
+    if validate_nonnegative_float(momentum, "momentum") and method != "gd":
+        raise ValueError(f"only method='gd' takes momentum, but method is {method!r}")
+    if lr is not None and not callable(lr):
+        validate_nonnegative_float(lr, "lr")
     validate_integer("epochs", epochs, 0)
     if batch_size is not None:
         validate_integer("batch_size", batch_size, 1)

@@ -17,11 +17,20 @@ _CHUNK_WORK = 100_000_000  # multiply-adds in one call of the kernel, which cann
 
 
 class Descent:
-    """Gradient descent or Adam on an `Objective`. It updates `theta`, its own copy of θ, in place."""
+    """Gradient descent or Adam on an `Objective`. It updates `theta`, its own copy of θ, in place.
 
-    def __init__(self, objective: Objective, theta: Any, lr: float, adam: bool = False) -> None:
+    With `momentum` μ, gradient descent takes the steps v ← μv + gradient, θ ← θ − lr·v, from v = 0.
+    """
+
+    def __init__(
+        self, objective: Objective, theta: Any, lr: float, adam: bool = False, momentum: float = 0
+    ) -> None:
         self.theta, self._objective = objective.validate_theta(theta).copy(), objective
-        self._state = np.zeros(3 + 2 * len(self.theta) if adam else 1)
+        momentum, size = errors.convert_to_float(momentum, "momentum"), len(self.theta)
+        if not 0 <= momentum < 1 or (adam and momentum):
+            raise ValueError(f"momentum must be at least 0 and below 1, and 0 for Adam, but got {momentum}")
+        self._state = np.zeros(3 + 2 * size if adam else 2 + size if momentum else 1)
+        self._state[1:2] = momentum
         self.lr = lr
 
     @property
@@ -47,13 +56,14 @@ class Descent:
     def epoch(self, order: Any, batch_size: int) -> None:
         """Go through the rows whose indices are in `order`, with an update after each batch."""
         objective, data = self._objective, self._objective.data
-        if not objective.job.has_gradient:
+        if not objective.has_gradient:
             raise ValueError("an epoch needs gradients, but the objective was made with gradient=False")
         order = self._validate_order(order)
         batch_size = min(validate_integer("batch_size", batch_size, 1), len(order))
         self.theta, start = objective.validate_theta(self.theta), 0
+        program = None
         while start < len(order):
-            if program := objective.compilation.get_program(self.theta, data):
+            if program := program or objective.get_program(self.theta, data):
                 column_count = max(1, sum(part.shape[1] for part in data))
                 max_row_count = min(_CHUNK_SIZE // column_count, _CHUNK_WORK // max(1, program.row_cost))
                 rows = order[start : start + max(1, max_row_count // batch_size) * batch_size]
@@ -62,7 +72,7 @@ class Descent:
                 if finished_count == len(rows):
                     continue
             batch = [part[order[start : start + batch_size]] for part in data]
-            self.step(objective.job.run_eager(self.theta, batch).gradient)
+            self.step(objective.run_eager(self.theta, batch)[-1])
             start += batch_size
 
     def _validate_order(self, order: Any) -> Any:

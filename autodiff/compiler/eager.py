@@ -1,4 +1,4 @@
-"""The compiler's jobs on the eager engine: for small inputs, functions that cannot be traced, and errors."""
+"""The eager engine over rows: for small inputs, functions that cannot be traced, and errors."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from autodiff.value import Value
 
 Array = NDArray[np.float64]
 
-_NODE_COST, _ROW_COST = 20, 300  # of building a node, and of starting on a row, in edges
+NODE_COST, ROW_COST = 20, 300  # of building a node, and of starting on a row, in edges
 
 
 class Table(NamedTuple):
@@ -53,6 +53,12 @@ class TableBuilder:
         self._values.append(values)
         return nodes
 
+    def add_rows(self, data: Sequence[Array]) -> Table:
+        """Evaluate every row, or the function once if there is no data, and return the table."""
+        for row in zip(*data) if data else [()]:
+            self.add_row(row)
+        return self.build_table()
+
     def build_table(self) -> Table:
         gradient = [leaf.grad for leaf in self._leaves] if self._has_gradient else []
         return Table(np.array(self._values), np.array(self._grads), np.array(gradient))
@@ -88,4 +94,4 @@ def make_object_array(items: Sequence[Any]) -> Any:
 def estimate_cost(nodes: Sequence[Value]) -> int:
     """The eager engine's work on one row, in edges. Counted, not timed, so that every run decides alike."""
     graph = topological_order(sum_op(*nodes))
-    return _ROW_COST + sum(_NODE_COST + len(node.parents) for node in graph if node.parents)
+    return ROW_COST + sum(NODE_COST + len(node.parents) for node in graph if node.parents)

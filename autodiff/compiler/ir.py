@@ -17,7 +17,7 @@ columns of a data row, then the results of nodes. A node is a tuple `(kind, *ope
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -61,13 +61,13 @@ class Squares:
     length: int
 
 
-@dataclass(frozen=True, eq=False)  # a trace makes one for each table, so identity is enough
+@dataclass(frozen=True)
 class Take:
     """A table, row by row. If it lies within θ then `parameter_ids` lists it, else the node's operands do."""
 
     row_count: int
     column_count: int
-    parameter_ids: tuple[int, ...]
+    parameter_ids: tuple[int, ...] = field(hash=False)
 
 
 class ConstantPool:
@@ -100,6 +100,12 @@ class ScalarGraph:
     def add_node(self, *node: Any) -> int:
         self.nodes[node_id := next(self.unused_ids)] = node
         return node_id
+
+    def make_key(self) -> object:
+        """Equal for two graphs only if they compute the same. A user's operation may change its rules."""
+        if not {str, Take}.issuperset(map(type, map(operator.itemgetter(0), self.nodes.values()))):
+            return object()
+        return dict(self.nodes), repr(self.constants.values), list(self.output_ids)
 
     def get_result_ids(self, node_id: int) -> Sequence[int]:
         return self.result_ids.get(node_id) or (node_id,)

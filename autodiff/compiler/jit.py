@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from autodiff.compiler.arguments import FLOAT64, ParameterStructure, convert_to_matrix, flatten_parameters
-from autodiff.compiler.compilation import Compilation
 from autodiff.compiler.eager import Array
-from autodiff.compiler.jobs import SumJob
+from autodiff.compiler.row_function import RowSum
 
 
 def jit(f: Callable[..., Any]) -> CompiledFunction:
@@ -20,7 +19,7 @@ def jit(f: Callable[..., Any]) -> CompiledFunction:
     `fast(theta)` returns `f(theta)` and its gradient, in the structure of theta. `fast(theta, rows)` returns
     the sum of `f(theta, row)` over the rows of a 2-D array, and that sum's gradient. f is traced for each
     structure of its arguments, and again when something that it reads from outside has changed. It raises
-    TraceError if f branches on a value or is not deterministic.
+    TraceError if f branches on a value or draws random numbers.
     """
     if not callable(f):
         raise TypeError(f"jit takes a function, but got {type(f).__name__}")
@@ -33,7 +32,7 @@ class CompiledFunction:
     def __init__(self, f: Callable[..., Any]) -> None:
         update_wrapper(self, f, updated=())
         self._function = f
-        self._compilations: dict[Hashable, Compilation] = {}
+        self._sums: dict[Hashable, RowSum] = {}  # by the structure of the arguments
 
     def __call__(self, theta: Any, rows: Any = None) -> tuple[float, Any]:
         # A small call takes two microseconds, so the usual case calls as few functions as it can.
@@ -47,30 +46,29 @@ class CompiledFunction:
         if rows is not None:
             data = [convert_to_matrix(rows)]
             key = key, data[0].shape[1]
-        compilation = self._compilations.get(key) or self._add_compilation(key, structure)
+        row_sum = self._sums.get(key) or self._add_sum(key, structure)
 
-        program, is_current = compilation.guarded_program
+        program, is_current = row_sum.guarded_program
         if data and not len(data[0]):
             value, gradient = 0.0, np.zeros(len(theta))
-        elif (is_current and is_current()) or (program := compilation.get_program(theta, data)):
-            result = program.run_tiles(theta, program.pack_tiles(data))  # type: ignore[union-attr]
-            if result is not None:
+        else:
+            if not (is_current and is_current()):
+                program = row_sum.get_program(theta, data)
+            if program and (result := program.run_tiles(theta, program.pack_tiles(data))) is not None:
                 value, gradient = result.item(-2), result[:-2]
             else:
-                value, _, gradient = compilation.job.run_with_recovery(program, theta, data)  # type: ignore[arg-type]
-        else:
-            value, _, gradient = compilation.job.run_eager(theta, data)
+                value, _, gradient = row_sum.recover_sum(program, theta, data)
         return value, gradient if structure is None else structure.unflatten_vector(gradient)
 
-    def _add_compilation(self, key: Hashable, structure: ParameterStructure | None) -> Compilation:
+    def _add_sum(self, key: Hashable, structure: ParameterStructure | None) -> RowSum:
         f = self._function
 
         def call_with_structure(theta: Array, *row: Array) -> Any:
             return f(theta if structure is None else structure.unflatten_vector(theta), *row)
 
-        return self._compilations.setdefault(
-            key, Compilation(SumJob(call_with_structure, [f]), is_strict=True)
-        )
+        row_sum = RowSum(call_with_structure, [f], gradient=True)
+        row_sum.is_strict = True
+        return self._sums.setdefault(key, row_sum)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Under `@jit` the function's name refers to this object, which is then pickled by that name."""

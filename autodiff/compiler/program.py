@@ -14,10 +14,10 @@ lazy from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
+from autodiff.compiler.ir import ScalarGraph
 from autodiff.compiler.kernel import THREAD_COUNT
 from autodiff.compiler.opcodes import LANES
 from autodiff.compiler.planning import Plan, plan_graph
-from autodiff.compiler.tracing import trace_function
 lazy from autodiff.compiler.kernel.entry_points import run_batches  # compiles, or loads from the cache
 
 type Array = NDArray[np.float64]
@@ -25,32 +25,31 @@ type Array = NDArray[np.float64]
 _MIN_THREADED_COST = 4_000_000  # multiply-adds; below this, another thread costs more time than it saves
 _MAX_LANE_COUNT = 128
 _CACHE_SIZE, _MAX_TILE_SIZE = 64_000, 2_000_000  # doubles in the slots of one tile
+_MAX_TILE_DATA_SIZE, _MIN_WIDE_LANE_COUNT = 24_000, 56
 _NO_STATE, _NO_OUTPUTS, _NO_CODE = np.empty(0), np.empty((0, 0, 0)), np.empty(0, np.int32)
 _NO_ROWS, _WEIGHT_AND_PADDING = np.ones((1, 1, 1)), np.ones(1 + LANES)
 
 
 class Program:
-    """`f(theta, *row)` summed over weighted rows, plus `once(theta)`, for inputs of fixed sizes.
+    """The output of `graph` summed over weighted rows, plus that of `penalty_graph`. It rewrites both graphs.
 
-    With `table`, f returns a list whose last node is the result, and `run_tiles` also writes out the value
-    of every node and then its gradient: `output_count` numbers for each row.
+    With `table`, the last output is the result, and `run_tiles` also writes out the value of every output
+    and then its gradient: `output_count` numbers for each row.
     """
 
     def __init__(
         self,
-        f: Callable[..., Any],
-        parameter_count: int,
-        widths: Sequence[int],
-        once: Callable[..., Any] | None = None,
+        graph: ScalarGraph,
+        penalty_graph: ScalarGraph | None = None,
         gradient: bool = True,
         table: bool = False,
     ) -> None:
-        self.plan = plan_graph(trace_function(f, parameter_count, widths, table), gradient, table)
+        self.plan = plan_graph(graph, gradient, table)
         self.output_count, self.row_cost = self.plan.output_count, self.plan.row_cost
-        self._once_plan = plan_graph(trace_function(once, parameter_count, []), gradient) if once else None
-        self._once_code = self._once_plan.code if self._once_plan else _NO_CODE
+        self._penalty_plan = plan_graph(penalty_graph, gradient) if penalty_graph else None
+        self._penalty_code = self._penalty_plan.code if self._penalty_plan else _NO_CODE
         self._idle_memory: dict[int, list[tuple[Array, Array]]] = defaultdict(list)  # by lane count
-        self._max_lane_count = _choose_lane_count(self.plan)
+        self._max_lane_count = _choose_lane_count(self.plan, len(graph.column_ids))
 
     def pack_tiles(self, data: Sequence[Any], mean: bool = False, rows: Any = None, batch: int = 0) -> Array:
         """The data, or these rows of it, as [tile, column, lane]. Each `batch` of rows starts a new tile.
@@ -75,14 +74,14 @@ class Program:
         return tiles
 
     def run_tiles(self, theta: Array, tiles: Array, out: Array = _NO_OUTPUTS) -> Array | None:
-        """The gradient, followed by the sum over rows and the value of `once`.
+        """The gradient, followed by the sum over rows and the penalty.
 
         Returns None if one of them is not finite, or if the eager engine may raise on one of the rows.
         """
         tile_count, _, lane_count = tiles.shape
         if tile_count > 1 and self.row_cost * tile_count * lane_count >= _MIN_THREADED_COST:
             return self._run_threaded(theta, tiles, out)
-        result, failed_tile = self._call_kernel(theta, tiles, self._once_code, out, _NO_STATE, tile_count)
+        result, failed_tile = self._call_kernel(theta, tiles, self._penalty_code, out, _NO_STATE, tile_count)
         return result if failed_tile < 0 else None
 
     def _run_threaded(self, theta: Array, tiles: Array, out: Array) -> Array | None:
@@ -91,7 +90,7 @@ class Program:
         part_count = min(len(tiles), 2 if row_count < 2048 else 4 if row_count < 8192 else 8)
         bounds = [len(tiles) * k // part_count for k in range(part_count + 1)]
         jobs = [
-            (theta, tiles[a:b], _NO_CODE if a else self._once_code, out[a:b], _NO_STATE, b - a)
+            (theta, tiles[a:b], _NO_CODE if a else self._penalty_code, out[a:b], _NO_STATE, b - a)
             for a, b in pairwise(bounds)
         ]
         parts, failed_tiles = zip(*_map_in_threads(self._call_kernel, jobs))
@@ -110,29 +109,43 @@ class Program:
         """Update θ in place after each batch of these rows. Returns how many were done before any failure."""
         tiles = self.pack_tiles(data, True, rows, batch)
         tiles_per_batch = -(-batch // tiles.shape[2])
-        _, failed_tile = self._call_kernel(theta, tiles, self._once_code, _NO_OUTPUTS, state, tiles_per_batch)
+        _, failed_tile = self._call_kernel(
+            theta, tiles, self._penalty_code, _NO_OUTPUTS, state, tiles_per_batch
+        )
         return len(rows) if failed_tile < 0 else failed_tile // tiles_per_batch * batch
 
     def _call_kernel(
-        self, theta: Array, tiles: Array, once_code: Any, out: Array, state: Array, tiles_per_batch: int
+        self, theta: Array, tiles: Array, penalty_code: Any, out: Array, state: Array, tiles_per_batch: int
     ) -> tuple[Array, int]:
         idle_memory = self._idle_memory[tiles.shape[2]]
         try:  # list.pop is atomic, so no two threads get the same memory
             memory = idle_memory.pop()
         except IndexError:
-            memory = _allocate_memory(self.plan, tiles.shape[2]), _allocate_memory(self._once_plan, 1)
+            memory = _allocate_memory(self.plan, tiles.shape[2]), _allocate_memory(self._penalty_plan, 1)
         result = np.empty(len(theta) + 2)
         failed_tile = run_batches(
-            self.plan.code, memory[0], tiles, once_code, memory[1], theta, result, out, state, tiles_per_batch
+            self.plan.code,
+            memory[0],
+            tiles,
+            penalty_code,
+            memory[1],
+            theta,
+            result,
+            out,
+            state,
+            tiles_per_batch,
         )
         idle_memory.append(memory)
         return result, failed_tile
 
 
-def _choose_lane_count(plan: Plan) -> int:
+def _choose_lane_count(plan: Plan, column_count: int) -> int:
     """As many as fit the cache, but enough that each product reuses its weights."""
     lane_count = max(_CACHE_SIZE / plan.slot_count, _MAX_LANE_COUNT / plan.product_width)
-    return LANES * math.ceil(min(lane_count, _MAX_LANE_COUNT, _MAX_TILE_SIZE / plan.slot_count) / LANES)
+    lane_count = min(lane_count, _MAX_LANE_COUNT, _MAX_TILE_SIZE / plan.slot_count)
+    # A tile of wide rows is read forward and again backward, so it should stay in the L2 cache.
+    max_vector_count = max(_MIN_WIDE_LANE_COUNT, _MAX_TILE_DATA_SIZE // max(1, column_count)) // LANES
+    return LANES * min(math.ceil(lane_count / LANES), max_vector_count)
 
 
 @lru_cache(maxsize=4)

@@ -172,7 +172,7 @@ class Trace:
         if isinstance(operand, Tracer) and operand.trace is self:
             return operand.id
         if isinstance(operand, Value) and self._is_local(operand):
-            operand = operand.data  # a constant, as `total = Value(0)` is
+            operand = operand._data  # a constant, as `total = Value(0)` is
         if isinstance(operand, Operand):
             self.raise_error(
                 "a compiled function cannot use a Value made outside it, whose changes it would miss: "

@@ -130,6 +130,51 @@ def test_descent_follows_its_rule_with_lambda_over_the_whole_set(activation, met
     assert len(notices) == callable(activation) and all("branch" in line for line in notices)
 
 
+@pytest.mark.parametrize("activation", ["relu", apply_branching_relu])
+@pytest.mark.parametrize("batch_size", [4, None])
+def test_momentum_and_schedule_follow_their_formulas(activation, batch_size):
+    net, X, Y = make_example(activation=activation)
+    theta, velocity = net.unroll(), 0
+    for epoch in range(3):
+        for start in range(0, len(X), batch_size or len(X)):
+            rows = slice(start, start + (batch_size or len(X)))
+            velocity = (
+                0.8 * velocity + compute_expected(theta, net.sizes, X[rows], Y[rows], hidden="relu").grad
+            )
+            theta = theta - 0.5 / (1 + epoch) * velocity
+    nn.train(
+        net,
+        X,
+        Y,
+        "gd",
+        epochs=3,
+        lr=lambda k: 0.5 / (1 + k),
+        batch_size=batch_size,
+        shuffle=False,
+        momentum=0.8,
+    )
+    np.testing.assert_allclose(net.unroll(), theta, rtol=1e-10)
+
+
+def test_adam_follows_a_schedule():
+    net, X, Y = make_example()
+    history = nn.train(net, X, Y, "adam", epochs=3, lr=[0.01, 0, 0.01].__getitem__)
+    assert history.J[0] > history.J[1] == history.J[2] > history.J[3]
+
+
+def test_objective_and_backprop_agree_after_class_weights_are_relabeled():
+    (net, X, Y), weights = make_example(), pd.Series([1.0, 3.0], ["a", "b"])
+
+    def compute_loss(outputs, targets):
+        return weights["a"] * (outputs[0] - targets[0]) ** 2 + weights["b"] * (outputs[1] - targets[1]) ** 2
+
+    cost, errors = nn.objective(net, X, Y, compute_loss), ((net.predict(X) - Y) ** 2).mean(0)
+    assert cost(net.unroll())[0] == pytest.approx(errors @ [1, 3])
+    weights.index = ["b", "a"]
+    assert cost(net.unroll())[0] == pytest.approx(errors @ [3, 1])
+    assert pytest.approx(errors @ [3, 1]) == nn.backprop(net, X, Y, compute_loss).J
+
+
 def test_a_users_activation_and_loss_compile(capsys):
     cube = autodiff.define_op("cube", lambda x: x * x * x, lambda x, out: 3 * x * x)
     net, X, Y = make_example([3, 1], output=cube)
@@ -255,6 +300,9 @@ def test_the_bar_shows_in_a_terminal_and_not_in_a_pipe(
         ({"method": "cg", "batch_size": 2}, "takes no lr or batch_size"),
         ({"method": "gd", "lr": -1}, "lr must be"),
         ({"method": "gd", "batch_size": 0}, "batch_size must be"),
+        ({"method": "gd", "lr": lambda epoch: 1 - epoch}, r"lr\(2\) must be"),
+        ({"method": "adam", "momentum": 0.9}, "only method='gd'"),
+        ({"method": "gd", "momentum": 1}, "below 1"),
         ({"epochs": 2.5}, "epochs must be"),
         ({"validation": 0.2}, "pair"),
         ({"validation": ([[1, 2, 3]], [1])}, "in validation, X has 3 columns"),

@@ -5,6 +5,7 @@ import pytest
 
 from autodiff import Value, jit
 from autodiff.compiler.program import Program
+from autodiff.compiler.tracing import trace_function
 
 
 def run_eager(f, theta, rows=None):
@@ -22,7 +23,7 @@ def run_kernel(f, theta, rows=None):
     """The same from the kernel alone, with no fallback to the eager engine. None if the kernel fails."""
     data = [] if rows is None else [np.asarray(rows, float)]
     try:
-        program = Program(f, len(theta), [part.shape[1] for part in data])
+        program = Program(trace_function(f, len(theta), [part.shape[1] for part in data]))
     except ValueError, ArithmeticError:  # from an operation on constants
         return None
     result = program.run_tiles(np.array(theta, float), program.pack_tiles(data))

@@ -1,20 +1,10 @@
 """The checks that keep compilation invisible in the result of a function that a user wrote.
 
-bytecode.py, state.py and records.py find, save and guard what the function reads. monitoring.py observes
-its path. determinism.py and comparison.py use them to accept or refuse a trace.
+monitoring.py observes one run, state.py guards what that run could read, and comparison.py accepts a trace
+only if it does what the eager engine does.
 """
 
-from autodiff.compiler.verification.comparison import trace_verified
-from autodiff.compiler.verification.determinism import find_nondeterminism, find_state_change, preserve_state
-from autodiff.compiler.verification.packages import Origin, get_origin
-from autodiff.compiler.verification.state import State
+from autodiff.compiler.verification.comparison import Trial, find_nondeterminism
+from autodiff.compiler.verification.monitoring import Execution
 
-__all__ = [
-    "Origin",
-    "State",
-    "find_nondeterminism",
-    "find_state_change",
-    "get_origin",
-    "preserve_state",
-    "trace_verified",
-]
+__all__ = ["Execution", "Trial", "find_nondeterminism"]

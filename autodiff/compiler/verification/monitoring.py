@@ -1,178 +1,128 @@
-"""Observe a run of a user's code: its path, the Values that it reads, and its use of clocks and entropy."""
+"""Observe one run of a user's code: the functions that run, their branches, and their random numbers."""
 
 import dis
+import gc
+import pickle
 import random
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from types import BuiltinMethodType, CodeType, MethodType
+from typing import Any, Self
 
 import numpy as np
 
 from autodiff.compiler.tracing import Tracer
-from autodiff.value import Value
+
+GENERATOR_TYPES = random.Random, np.random.RandomState, np.random.Generator
 
 _EVENTS = sys.monitoring.events
-_TOOL_IDS = (4, 3, 5, 2)  # the others belong to debuggers and coverage tools
-_NONDETERMINISTIC_CALLS = {
-    *(
-        "urandom",
-        "getrandom",
-        "uuid1",
-        "uuid4",
-        "datetime.now",
-        "datetime.utcnow",
-        "datetime.today",
-        "date.today",
-    ),
-    *(
-        clock + suffix
-        for clock in ("time", "monotonic", "perf_counter", "process_time")
-        for suffix in ("", "_ns")
-    ),
-}
-_TORCH_RANDOM_PREFIXES = ("rand", "bernoulli", "normal", "multinomial", "poisson", "dropout")
-_SEEDED_CONSTRUCTORS = {
-    id(constructor)
-    for constructor in (
-        random.Random,
-        np.random.default_rng,
-        np.random.RandomState,
-        np.random.SeedSequence,
-        *np.random.BitGenerator.__subclasses__(),
-    )
-}
-# A trace refuses an outside Value as an operand, so its data can enter the trace only through these methods.
-_DATA_READER_CODES = [
-    vars(Value)["data"].fget.__code__,
-    *[
-        getattr(Value, f"__{name}__").__code__
-        for name in ("bool", "lt", "le", "gt", "ge", "eq", "ne", "format", "repr", "reduce")
-    ],
-]
+_TOOL_IDS = 4, 3, 5, 2  # the others belong to debuggers and coverage tools
+_lock = threading.RLock()  # so that threads do not use up the tool ids
 
 
 class Execution:
-    """What the user's code did during one run."""
+    """What this thread does inside the `with` block. Each event is reported once, so loops stay fast.
+
+    The garbage collector is paused: it would spend more time on a growing graph than building it takes.
+    """
 
     def __init__(self) -> None:
-        self.nondeterministic_call: str | None = None
-        self.type_test_location: str | None = None  # of one on a tracer that the path does not reveal
-        # For each code object's id: the jumps taken, as (source, destination), and the exception handlers
-        # entered, as (offset, offset).
-        self._paths: dict[int, set[tuple[int, int]]] = defaultdict(set)
-        self._codes: dict[int, CodeType] = {}
+        self.code_ids: set[int] = set()  # of the code that ran; distinct code objects can be equal
+        self.generator_states: list[object] = []  # at the end, of each generator that was called
+        self._jumps: dict[int, set[tuple[int, int]]] = defaultdict(set)  # (source, destination), by code id
         self._unwound_ids: set[int] = set()  # of code that an exception left, whose path is incomplete
+        self._type_tests: dict[int, list[int]] = defaultdict(list)  # offsets of calls on a tracer, by code id
+        self._generators: dict[int, tuple[Any, Any]] = {}  # with the state before the first call
         self._thread_id = threading.get_ident()
-        self._first_serial = Value(0.0).serial
-        self._visited_nodes: set[Value] = set()
-        self.read_values: set[Value] = set()  # the older Values whose data the run depended on
 
-    def find_divergence(self, other: Execution) -> str | None:
-        """Where a function that completed in both executions took different paths, if one did."""
-        for code_id, code in self._codes.items():
-            if code_id not in other._codes or code_id in self._unwound_ids | other._unwound_ids:
-                continue
-            if difference := self._paths[code_id] ^ other._paths[code_id]:
-                offset = min(difference)[0]
-                lines = (line for _, stop, line in code.co_lines() if offset < stop and line)
+    def __enter__(self) -> Self:
+        _lock.acquire()
+        self._tool_id = next(k for k in _TOOL_IDS if sys.monitoring.get_tool(k) is None)
+        sys.monitoring.use_tool_id(self._tool_id, "glassgrad")
+        callbacks: dict[int, Any] = {
+            _EVENTS.PY_START: self._record_start,
+            _EVENTS.BRANCH_LEFT: self._record_jump,
+            _EVENTS.BRANCH_RIGHT: self._record_jump,
+            _EVENTS.EXCEPTION_HANDLED: self._record_handler,
+            _EVENTS.PY_UNWIND: self._record_unwinding,
+            _EVENTS.CALL: self._record_call,
+        }
+        for event, callback in callbacks.items():
+            sys.monitoring.register_callback(self._tool_id, event, callback)
+        sys.monitoring.set_events(self._tool_id, sum(callbacks))
+        sys.monitoring.restart_events()
+        self._was_collecting = gc.isenabled()
+        gc.disable()
+        return self
+
+    def __exit__(self, *exception_info: object) -> None:
+        sys.monitoring.free_tool_id(self._tool_id)
+        if self._was_collecting:
+            gc.enable()
+        _lock.release()
+        self.generator_states = [
+            object() if state is None else pickle.dumps(generator.__getstate__())
+            for generator, state in self._generators.values()
+        ]
+
+    def restore_generators(self) -> None:
+        """Undo the run's draws, so that a seeded program gets the same numbers as without the compiler."""
+        for generator, state in self._generators.values():
+            if state is not None:
+                generator.__setstate__(state)
+
+    def find_divergence(self, other: Execution, codes: Iterable[CodeType]) -> str | None:
+        """Where one of `codes` completed in both executions by different paths, if one did."""
+        completed_ids = (self.code_ids & other.code_ids) - self._unwound_ids - other._unwound_ids
+        for code in codes:
+            if id(code) in completed_ids and (jumps := self._jumps[id(code)] ^ other._jumps[id(code)]):
+                lines = (line for _, stop, line in code.co_lines() if min(jumps)[0] < stop and line)
                 return f"{code.co_qualname}, line {next(lines, code.co_firstlineno)}"
         return None
 
-    def record_start(self, code: CodeType, offset: int) -> Any:
-        if code not in _DATA_READER_CODES:
-            return self.record_jump(code, 0, 0)
-        for argument in sys._getframe(1).f_locals.values():
-            if isinstance(argument, Value) and threading.get_ident() == self._thread_id:
-                self._record_ancestors(argument)
+    def find_type_arithmetic(self, codes: Iterable[CodeType]) -> str | None:
+        """Which of `codes` tested a tracer's type without branching on it, so that no path shows it."""
+        for code in codes:
+            for offset in self._type_tests[id(code)]:
+                names = (x.opname for x in dis.get_instructions(code) if x.offset > offset)
+                if "JUMP" not in next(x for x in names if x not in ("COPY", "TO_BOOL", "EXTENDED_ARG")):
+                    return code.co_qualname
         return None
 
-    def _record_ancestors(self, value: Value) -> None:
-        """Visit each node once, or reading every node of a long chain would take quadratic time."""
-        stack = [value]
-        while stack:
-            if (node := stack.pop()).serial < self._first_serial:
-                self.read_values.add(node)
-            elif node not in self._visited_nodes:
-                self._visited_nodes.add(node)
-                stack += node.parents
-
-    def record_jump(self, code: CodeType, source: int, destination: int) -> Any:
+    def _record_start(self, code: CodeType, offset: int) -> Any:
         if threading.get_ident() != self._thread_id:
             return None
-        self._codes[id(code)] = code
-        self._paths[id(code)].add((source, destination))
-        return sys.monitoring.DISABLE  # each jump is reported once, so loops run at full speed
+        self.code_ids.add(id(code))
+        return sys.monitoring.DISABLE
 
-    def record_handler(self, code: CodeType, offset: int, exception: BaseException) -> None:
-        self.record_jump(code, offset, offset)
+    def _record_jump(self, code: CodeType, source: int, destination: int) -> Any:
+        if threading.get_ident() != self._thread_id:
+            return None
+        self._jumps[id(code)].add((source, destination))
+        return sys.monitoring.DISABLE
 
-    def record_unwinding(self, code: CodeType, offset: int, exception: BaseException) -> None:
+    def _record_handler(self, code: CodeType, offset: int, exception: BaseException) -> None:
+        self._record_jump(code, offset, offset)
+
+    def _record_unwinding(self, code: CodeType, offset: int, exception: BaseException) -> None:
         if threading.get_ident() == self._thread_id:
             self._unwound_ids.add(id(code))
 
-    def record_call(self, code: CodeType, offset: int, function: Any, first_argument: Any) -> Any:
+    def _record_call(self, code: CodeType, offset: int, function: Any, first_argument: Any) -> Any:
         if threading.get_ident() != self._thread_id:
             return None
-        if _is_nondeterministic_call(function, first_argument):
-            self.nondeterministic_call = function.__name__
-        is_type_test = function is isinstance or function is type or function is hasattr
-        if is_type_test and isinstance(first_argument, Tracer) and not _is_condition(code, offset):
-            self.type_test_location = code.co_qualname
+        for x in function, first_argument:  # rng.random(), draw() or map(rng.normal, means)
+            x = x.func if type(x) is partial else x
+            x = x.__self__ if type(x) in (MethodType, BuiltinMethodType) else x
+            if issubclass(type(x), GENERATOR_TYPES):
+                x = getattr(x, "bit_generator", x)
+                has_state = not isinstance(x, random.SystemRandom)
+                with suppress(AttributeError):  # its constructor is still running
+                    self._generators.setdefault(id(x), (x, x.__getstate__() if has_state else None))
+        if type(first_argument) is Tracer and any(function is test for test in (isinstance, type, hasattr)):
+            self._type_tests[id(code)].append(offset)
         return sys.monitoring.DISABLE
-
-
-def _is_condition(code: CodeType, call_offset: int) -> bool:
-    """Whether the result of the call decides a jump at once, as in `if isinstance(x, list)`."""
-    instructions = (x.opname for x in dis.get_instructions(code) if x.offset > call_offset)
-    opnames = (name for name in instructions if name not in ("COPY", "TO_BOOL", "EXTENDED_ARG"))
-    return next(opnames).startswith("POP_JUMP_IF")
-
-
-def _is_nondeterministic_call(function: Any, first_argument: Any) -> bool:
-    if id(function) in _SEEDED_CONSTRUCTORS:
-        return first_argument is sys.monitoring.MISSING or first_argument is None
-    if not isinstance(function, (BuiltinFunctionType, FunctionType, MethodType)):
-        return False
-    package = (function.__module__ or "datetime").partition(".")[0]  # a built-in method has no module
-    if package == "torch":
-        return function.__name__.startswith(_TORCH_RANDOM_PREFIXES)
-    return package in sys.stdlib_module_names and (
-        package == "secrets"
-        or function.__qualname__ in _NONDETERMINISTIC_CALLS
-        or isinstance(getattr(function, "__self__", first_argument), random.SystemRandom)
-    )
-
-
-@contextmanager
-def monitor_execution(codes: Collection[CodeType], is_trace: bool = False) -> Iterator[Execution]:
-    """Record what these code objects do on this thread and, for a trace, which Values are read."""
-    reader_codes = _DATA_READER_CODES if is_trace else []
-    execution, monitoring = Execution(), sys.monitoring
-    tool_id = next((k for k in _TOOL_IDS if monitoring.get_tool(k) is None), None)
-    if tool_id is None:
-        raise RuntimeError(f"the sys.monitoring tool ids {_TOOL_IDS} are all in use; free one of them")
-    callbacks: dict[int, Callable[..., Any]] = {
-        _EVENTS.PY_START: execution.record_start,
-        _EVENTS.BRANCH_LEFT: execution.record_jump,
-        _EVENTS.BRANCH_RIGHT: execution.record_jump,
-        _EVENTS.EXCEPTION_HANDLED: execution.record_handler,
-        _EVENTS.PY_UNWIND: execution.record_unwinding,
-        _EVENTS.CALL: execution.record_call,
-    }
-    monitoring.use_tool_id(tool_id, "glassgrad")
-    try:
-        for event, callback in callbacks.items():
-            monitoring.register_callback(tool_id, event, callback)
-        for code in codes:
-            monitoring.set_local_events(tool_id, code, sum(callbacks))
-        for code in reader_codes:
-            monitoring.set_local_events(tool_id, code, _EVENTS.PY_START)
-        yield execution
-    finally:
-        for code in (*codes, *reader_codes):
-            monitoring.set_local_events(tool_id, code, _EVENTS.NO_EVENTS)
-        monitoring.free_tool_id(tool_id)

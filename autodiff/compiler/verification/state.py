@@ -1,349 +1,345 @@
-"""The state outside its arguments that a user's function can read, found by following the names in its code.
+"""A guard on the state, other than its arguments, that one run of a user's function could read.
 
-The search starts at the function and passes through closures, globals, defaults, containers, attributes
-and the functions that they hold. Of an object it takes only the attributes that some such function reads.
+The search follows the variables of the functions that ran, and all that those hold. It knows a short list of
+things: numbers, arrays, plain containers and objects, functions, and pure modules. Anything else is unknown.
 """
 
-import gc
-import os
-import random
+import dis
 import sys
-import threading
-import weakref
-from argparse import Namespace
-from array import array
-from collections import Counter, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
-from contextlib import suppress
-from contextvars import ContextVar
-from functools import cached_property, partial
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from io import IOBase
-from operator import attrgetter, methodcaller
+from operator import is_
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
-    MappingProxyType,
+    LazyImportType,
     MemberDescriptorType,
     MethodType,
-    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from autodiff._internal.operand import Operand
-from autodiff.compiler.verification import records
-from autodiff.compiler.verification.bytecode import ALL_KEYS, SHAPE, Reads, find_reads
-from autodiff.compiler.verification.packages import (
-    Origin,
-    get_origin,
-    get_package,
-    has_other_threads,
-    is_library,
-)
-from autodiff.compiler.verification.records import MISSING, Record, RecordKind
-from autodiff.ops import OPS, Op
+from autodiff.compiler.tracing import Tracer
+from autodiff.compiler.verification.monitoring import GENERATOR_TYPES, Execution
 from autodiff.value import Value
 
-_MAX_INSTALLED_FUNCTION_COUNT = 40  # for each package; a call of a logger would lead to thousands
-_EXTERNAL_LIBRARIES = Origin.TRANSPARENT, Origin.OPAQUE
-_SCALAR_TYPES = {type(None), bool, int, float, complex, str, bytes, range, *np.sctypeDict.values()}
-_REFLECTION_NAMES = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
-_GLOBAL_GENERATOR_NAMES = {
-    "random",
-    "rvs",
-    "sample",
-    "shuffle",
-}  # SciPy, pandas and others draw from np.random
-_CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
-# Methods that run without being named in the code that uses the object.
-_IMPLICIT_METHODS = {
-    f"__{prefix}{name}__"
-    for name in ("add", "sub", "mul", "matmul", "truediv", "pow")
-    for prefix in ("", "r", "i")
-} | {
-    *("__call__", "__get__", "__getattr__", "__getattribute__", "__getitem__", "__missing__", "__contains__"),
-    *("__iter__", "__next__", "__len__", "__enter__", "__exit__", "__array__", "__neg__", "__abs__"),
-    *("__bool__", "__float__", "__int__", "__index__", "__lt__", "__le__", "__gt__", "__ge__"),
-    *("__eq__", "__ne__"),
+MISSING = object()
+
+# The result of a function of these depends only on its arguments, or on a generator, which Execution sees.
+_PURE_PACKAGES = {
+    *("autodiff", "nn", "numpy", "math", "cmath", "random", "statistics", "fractions", "numbers", "builtins"),
+    *(
+        "abc",
+        "collections",
+        "copy",
+        "dataclasses",
+        "enum",
+        "functools",
+        "itertools",
+        "operator",
+        "typing",
+        "types",
+    ),
 }
-# For a wrapper, the attributes that lead to what it wraps.
-_WRAPPER_ATTRIBUTES: dict[type, tuple[str, ...]] = {
-    MethodType: ("__func__", "__self__"),
-    BuiltinMethodType: ("__self__",),
-    MethodWrapperType: ("__self__",),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    property: ("fget",),
-    cached_property: ("func",),
-    partial: ("func", "args", "keywords"),
-    type({}.items()): ("mapping",),
-    type({}.keys()): ("mapping",),
-    type({}.values()): ("mapping",),
+_LIBRARIES = {*_PURE_PACKAGES, *sys.stdlib_module_names, "jax", "pandas", "scipy", "sklearn", "torch"}
+_IMPURE_NAMES = {  # the exceptions within the pure packages
+    *("open", "input", "eval", "exec", "globals", "__import__", "__globals__", "datetime64"),
+    *("load", "load_weights", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
 }
+_REFLECTION_NAMES = {"getattr", "hasattr", "vars", "__dict__", "attrgetter"}
+_SCALAR_TYPES = {type(None), bool, int, float, complex, str, bytes, range, slice, LazyImportType}
+_SCALAR_TYPES |= {*np.sctypeDict.values()} - {np.void}
+_SEQUENCE_TYPES = list, deque, set, tuple, frozenset
+# Built-in classes whose whole state is their items, attributes and members.
+_PLAIN_CLASSES = {object, Generic, SimpleNamespace, np.ndarray, dict, frozendict, defaultdict, OrderedDict}
+_PLAIN_CLASSES |= {*_SEQUENCE_TYPES, *_SCALAR_TYPES, MethodType, partial, property, staticmethod, classmethod}
+# A trace refuses an outside Value as an operand, so its data can enter only through these methods or names.
+_VALUE_READERS = [vars(Value)["data"].fget, Value._compare_data, Value._is_tied, Value.__bool__]
+_VALUE_READERS += [Value.__format__, Value.__repr__, Value.__reduce__]
+_VALUE_NAMES = {"grad", "has_grad", "label", "local_grads", "_data", *_REFLECTION_NAMES}
+_MAX_COPIED_BYTE_COUNT = 4096
+_MAX_INLINED_COUNT = 16  # of records with one comparison; more are compared in a loop
 
 
-class State:
-    """A snapshot of all that the functions and objects in `user_code` can read, except `ignored_values`.
+class Record(NamedTuple):
+    """One piece of state. `comparison` is true while it is unchanged; its {0}, {1} and {2} are `operands`."""
 
-    With `include_writes` it also holds what they only add to, such as a log of their calls.
+    name: str
+    comparison: str
+    operands: tuple[Any, Any, Any]
 
-    variables    the records that a trace depends on
-    generators   the records of random number generators, the two global ones included
-    iterators    the names of iterators, whose position can be neither compared nor restored
-    codes        the code objects that the user wrote
-    is_shared    whether another thread may change it meanwhile; then only generators are restored
+
+class StateSnapshot:
+    """What the functions and objects in `user_code` could read during `execution`.
+
+    unknown_name    the first thing found that cannot be guarded, if there is one
+    codes           the user's code that ran
+
+    Nobody changes the containers and objects of `private_copy`, so only what it shares is recorded.
     """
 
-    def __init__(
-        self, user_code: Iterable[Any], ignored_values: Iterable[Value] = (), include_writes: bool = False
-    ) -> None:
-        self.variables: list[Record] = []
-        self.generators: list[Record] = []
-        self.iterators: list[str] = []
-        self.codes: dict[int, CodeType] = {}
-        self.is_shared = has_other_threads()
-        self._ignored_ids = set(map(id, ignored_values))
-        self._visited: dict[Hashable, Any] = {}  # holds each object, so that no id is reused
-        self._attribute_reads: Reads = {name: {ALL_KEYS} for name in _IMPLICIT_METHODS}
-        self._uses_reflection, self._include_writes = False, include_writes
-        self._function_counts = Counter[str]()
-        self._objects: list[tuple[str, Any]] = []
-        self._queue = deque((getattr(root, "__name__", "self"), root) for root in user_code)
-
-        self._add_generator("the random module", records.PYTHON_GENERATOR, random)
-        self._add_generator("np.random", records.LEGACY_GENERATOR, np.random)
-        searched_count = 0
+    def __init__(self, user_code: Iterable[Any], execution: Execution, private_copy: Any = None) -> None:
+        self.unknown_name: str | None = None
+        self._iterator_name: str | None = None
+        self.codes: list[CodeType] = []
+        self._records: list[Record] = []
+        self._code_ids, self._names = execution.code_ids, set[str]()
+        self._values: list[tuple[str, Any]] = []
+        self._modules: list[tuple[str, ModuleType]] = []
+        self._visited: dict[tuple[Any, ...], Any] = {}  # holds each object, so that no id is reused
+        self._queue = deque((getattr(x, "__name__", "self"), x, x is private_copy) for x in user_code)
         while self._queue:
-            function_count = self._function_counts.total()
             while self._queue:
                 self._visit_object(*self._queue.popleft())
-            if self._function_counts.total() > function_count:  # new code may read more of any object
-                searched_count = 0
-            for name, instance in self._objects[searched_count:]:
-                self._visit_attributes(name, instance)
-            searched_count = len(self._objects)
-        if "spawn" in self._attribute_reads:  # a generator's children are not a part of its saved state
-            self.iterators += [f"{record.name}.spawn" for record in self.generators[2:]]
-        reaches_global_generator = not (
-            _GLOBAL_GENERATOR_NAMES.isdisjoint(self._attribute_reads)
-            and self._visited.keys().isdisjoint([(id(random),), (id(np.random),)])
-        )
-        if self.is_shared and not reaches_global_generator:  # any draw is then another thread's
-            del self.generators[:2]
-
-    def is_current(self) -> bool:
-        return all(record.is_current() for record in self.variables + self.generators)
-
-    def restore_all(self) -> None:
-        for record in self.generators if self.is_shared else self.variables + self.generators:
-            record.restore_owner()
-
-    def _mark_visited(self, owner: Any, *key: Hashable) -> bool:
-        """Whether this is the first visit."""
-        if (id(owner), *key) in self._visited:
-            return False
-        self._visited[id(owner), *key] = owner
-        return True
-
-    def _add_generator(self, name: str, kind: RecordKind, generator: Any) -> None:
-        self.generators.append(Record(name, kind, generator, None, kind.save(generator, None)))
-
-    def _add_record(self, name: str, kind: RecordKind, owner: Any, key: Any = None) -> Any:
-        saved = kind.save(owner, key)
-        if type(saved).__name__ != "lazy_import":  # its first use replaces it, which is no change
-            self.variables.append(Record(name, kind, owner, key, saved))
-        return saved
-
-    def _add_reference(
-        self, name: str, kind: RecordKind, owner: Any, key: Any, subscripts: Set[Hashable] = {ALL_KEYS}
-    ) -> None:
-        """Record a variable, attribute or item, and search the parts of its value that are in use."""
-        is_new = self._mark_visited(owner, key)
-        value = self._add_record(name, kind, owner, key) if is_new else kind.save(owner, key)
-        for subscript in subscripts:
-            if subscript is SHAPE and type(value) in (list, np.ndarray):
-                self._add_reference(
-                    name, records.LENGTH if type(value) is list else records.ARRAY_SHAPE, value, SHAPE
+            for name, module in self._modules:  # new code may name more of a module
+                self._visit_module(name, module)
+        if impure_names := self._names & _IMPURE_NAMES:
+            self._mark_unknown(f"the result of {min(impure_names)}()")
+        if self._names & _VALUE_NAMES or any(id(f.__code__) in self._code_ids for f in _VALUE_READERS):
+            for name, x in self._values:
+                self._add_record(
+                    name, "({0}._data, {0}.grad, {0}.label) == {1}", x, (x.data, x.grad, x.label)
                 )
-            elif item_kind := _select_item_kind(value, subscript):
-                self._add_reference(f"{name}[{subscript!r}]", item_kind, value, subscript)
-            else:
-                self._enqueue_objects(name, [value])
+                if x.parents:
+                    self._mark_unknown(f"the graph of {name}")
 
-    def _enqueue_objects(self, name: str, values: Iterable[Any]) -> None:
-        for value in values:
-            if (
-                type(value) not in _SCALAR_TYPES
-                and value is not MISSING
-                and (id(value),) not in self._visited
-            ):
-                self._queue.append((name, value))
+    def compile_guard(self) -> Callable[[], bool]:
+        """A function that tells whether all that was recorded is unchanged."""
+        return _compile_guard(self._records)
 
-    def _visit_object(self, name: str, x: Any) -> None:
-        if id(x) in self._ignored_ids or not self._mark_visited(x):
+    def describe_mutation(self) -> str | None:
+        """After another call: what that call has changed, or may have."""
+        if self._iterator_name:
+            return f"it reads the iterator {self._iterator_name}"
+        changes = () if self.compile_guard()() else (x for x in self._records if not _compile_guard([x])())
+        return next((f"every call changes {record.name}, which it can also read" for record in changes), None)
+
+    def _add_record(self, name: str, comparison: str, owner: Any, saved: Any, key: Any = None) -> None:
+        self._records.append(Record(name, comparison, (owner, saved, key)))
+
+    def _mark_unknown(self, name: str) -> None:
+        self.unknown_name = self.unknown_name or name
+
+    def _mark_visited(self, x: Any, key: Any = None) -> bool:
+        """Whether this is the first visit."""
+        is_new = (id(x), key) not in self._visited
+        self._visited[id(x), key] = x
+        return is_new
+
+    def _visit_object(self, name: str, x: Any, is_private: bool) -> None:
+        if type(x) in _SCALAR_TYPES or x is MISSING or not self._mark_visited(x, is_private):
             return
-        if isinstance(x, Value):
-            self._add_record(f"{name}.data", records.VALUE_DATA, x, "_data")
-            self._objects.append((name, x))
-        elif isinstance(x, Operand) or (isinstance(x, Op) and OPS.get(x.name) is x):
-            pass
-        elif type(x) in _WRAPPER_ATTRIBUTES:
-            self._enqueue_objects(name, [getattr(x, attribute) for attribute in _WRAPPER_ATTRIBUTES[type(x)]])
+        if isinstance(x, (Value, Tracer)):
+            self._values += [(name, x)] if isinstance(x, Value) and not is_private else []
         elif isinstance(x, FunctionType):
             self._visit_function(name, x)
-        elif isinstance(x, (type, ModuleType)):
-            if not is_library(x):
-                self._objects.append((name, x))
-        elif is_library(type(x)) and "__wrapped__" in getattr(x, "__dict__", ()):
-            self._enqueue_objects(name, [x.__wrapped__])
-            if hasattr(type(x), "cache_info"):
-                self._enqueue_objects(
-                    name, self._add_record(f"the cache of {name}", records.CACHE, x).values()
-                )
-        elif isinstance(x, weakref.ref):
-            self._enqueue_objects(name, [x()])
-        elif isinstance(x, np.ufunc):  # np.frompyfunc has no attribute for its function
-            self._enqueue_objects(name, filter(callable, gc.get_referents(x)))
-        elif isinstance(x, (attrgetter, methodcaller)):
-            self._uses_reflection = True
-            self._function_counts["operator"] += 1
-        elif isinstance(x, threading.Event):
-            self._add_record(name, records.ATTRIBUTE, x, "_flag")
-        elif not self._visit_contents(name, x) or not is_library(type(x)):
-            self._objects.append((name, x))
+        elif isinstance(x, (type, ModuleType)) and _get_package(x) in _LIBRARIES:
+            if _get_package(x) not in _PURE_PACKAGES:
+                self._mark_unknown(name)
+        elif isinstance(x, ModuleType):
+            self._modules.append((name, x))
+        elif isinstance(x, type) and _is_plain_class(x):
+            self._visit_class(x)
+        elif _is_plain_class(type(x)) and not isinstance(x, GENERATOR_TYPES):
+            self._visit_instance(name, x, is_private)
+        elif isinstance(x, BuiltinMethodType) and not isinstance(x.__self__, ModuleType | None):
+            self._queue.append((name, x.__self__, False))
+        elif isinstance(x, Iterator) and not isinstance(x, IOBase):
+            self._iterator_name = self._iterator_name or name
+        elif _is_pure_callable(x):
+            self._names.add(x.__name__)
+        elif not isinstance(x, (*GENERATOR_TYPES, np.dtype)):
+            self._mark_unknown(f"{name} (of type {type(x).__name__})")
+            if callable(x):  # the code under a decorator such as lru_cache has branches to compare
+                self._queue.append((name, getattr(x, "__dict__", {}).get("__wrapped__"), False))
 
     def _visit_function(self, name: str, function: FunctionType) -> None:
-        origin, package = get_origin(function), get_package(function)
-        self._function_counts[package] += 1
-        if origin is Origin.INSTALLED and self._function_counts[package] > _MAX_INSTALLED_FUNCTION_COUNT:
+        is_library, code = _get_package(function) in _LIBRARIES, function.__code__
+        if not is_library:
+            self._add_record(name, "{0}.__code__ is {1}", function, code)
+            self._visit_attributes(name, function, False)
+        if id(code) not in self._code_ids:
             return
-        reads = find_reads(function.__code__, id(function.__code__), self._include_writes)
-        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            if variable in reads.variables:
-                with suppress(ValueError):  # the cell is empty
-                    self._add_reference(
-                        variable, records.CELL, cell, "cell_contents", reads.variables[variable]
-                    )
-        if origin not in _EXTERNAL_LIBRARIES:
-            for attribute, subscripts in reads.attributes.items():
-                self._attribute_reads.setdefault(attribute, set()).update(subscripts)
-        if is_library(function):
-            return
-        self.codes.update({id(code): code for code in reads.codes})
-        if origin is Origin.USER:
-            self._uses_reflection |= not _REFLECTION_NAMES.isdisjoint(reads.variables | reads.attributes)
-        self._add_record(name, records.CODE, function, "__code__")
-        for attribute in "__defaults__", "__kwdefaults__":
-            if getattr(function, attribute):
-                self._add_reference(f"a default of {name}", records.ATTRIBUTE, function, attribute)
-        local_names = {x for code in reads.codes for x in code.co_freevars + code.co_cellvars}
-        for variable, subscripts in reads.variables.items():
-            if variable not in local_names or any(variable in code.co_names for code in reads.codes):
-                self._add_reference(variable, records.ITEM, function.__globals__, variable, subscripts)
-        if not {"environ", "getenv"}.isdisjoint(reads.variables | reads.attributes):
-            self._add_record("os.environ", records.SCALAR_MAPPING, os.environ)
-        for module_name in reads.modules:
-            self._enqueue_objects(module_name, [sys.modules.get(module_name)])
-        self._objects.append((name, function))
-
-    def _visit_contents(self, name: str, x: Any) -> bool:
-        """Record the contents of a container or a generator. False for any other object."""
-        if isinstance(x, (tuple, frozenset)):
-            self._enqueue_objects(name, x)
-        elif isinstance(x, (list, deque, set)):
-            if x and self._ignored_ids.issuperset(map(id, x)):
-                return True
-            is_scalar = type(x) is list and _SCALAR_TYPES.issuperset(map(type, x))
-            self._add_record(name, records.SCALAR_LIST if is_scalar else records.COLLECTION, x)
-            self._enqueue_objects(name, () if is_scalar else x)
-        elif isinstance(x, (dict, MappingProxyType)) or (
-            isinstance(x, Mapping) and get_package(type(x)) == "collections"
-        ):
-            is_scalar = type(x) is dict and _SCALAR_TYPES.issuperset(map(type, x.values()))
-            saved = self._add_record(name, records.SCALAR_MAPPING if is_scalar else records.MAPPING, x)
-            self._enqueue_objects(name, [*saved, *saved.values()])
-        elif isinstance(x, np.ndarray) and x.dtype == object:
-            if not self._ignored_ids.issuperset(map(id, x.flat)):
-                self._enqueue_objects(name, self._add_record(name, records.OBJECT_ARRAY, x, x.shape).flat)
-        elif isinstance(x, np.ndarray):
-            self._add_record(name, records.ARRAY, x, x.shape)
-        elif isinstance(x, ContextVar):
-            self._enqueue_objects(name, [self._add_record(name, records.CONTEXT_VARIABLE, x)])
-        elif isinstance(x, random.Random):
-            if not isinstance(x, random.SystemRandom):  # which has no state; monitoring.py sees its calls
-                self._add_generator(name, records.PYTHON_GENERATOR, x)
-        elif isinstance(x, np.random.RandomState):
-            self._add_generator(name, records.LEGACY_GENERATOR, x)
-        elif isinstance(x, (np.random.Generator, np.random.BitGenerator)):
-            self._add_generator(name, records.BIT_GENERATOR, getattr(x, "bit_generator", x))
-        elif get_origin(type(x)) not in _EXTERNAL_LIBRARIES:
-            return False
-        elif isinstance(x, Iterator) and not isinstance(x, IOBase):
-            self.iterators.append(name)
-        elif isinstance(x, (array, bytearray, memoryview)) or hasattr(type(x), "__array__"):
-            self._add_record(name, records.ARRAY_LIKE, x)
-        else:
-            return False
-        return True
-
-    def _visit_attributes(self, name: str, x: Any) -> None:
-        """Record each attribute that is read: in the object's dict, in its slots and in its classes."""
-        reads = self._attribute_reads
-        if isinstance(x, Value):
-            if "grad" in reads:
-                self._add_reference(f"{name}.grad", records.VALUE_GRAD, x, "grad")
-            return
-        is_class = isinstance(x, type)
-        namespace = None if is_class else getattr(x, "__dict__", None)
-        classes = [c for c in (x if is_class else type(x)).__mro__ if c is not object]
-        user_classes = [c for c in classes if not is_library(c)]
-        if is_class:
-            reads = reads | {constructor: {ALL_KEYS} for constructor in _CONSTRUCTORS}
-        origin = get_origin(x if isinstance(x, (type, ModuleType, FunctionType)) else type(x))
-        is_user_object = origin is Origin.USER or isinstance(x, (SimpleNamespace, Namespace))
-        if (self._uses_reflection and is_user_object) or origin is Origin.TRANSPARENT:
-            names = [key for owner in (x, *user_classes) for key in getattr(owner, "__dict__", ())]
-            reads = reads | {key: {ALL_KEYS} for key in names if not key.startswith("__")}
-            if namespace is not None and not isinstance(x, (ModuleType, FunctionType)):
-                self._enqueue_objects(name, [namespace])  # an attribute that is added later is a change too
-            for owner in [x] if isinstance(x, (ModuleType, FunctionType)) else user_classes:
-                if self._mark_visited(owner, records.NAME_COUNT):
-                    self._add_record(f"the attributes of {name}", records.NAME_COUNT, owner)
-
-        for attribute in reads.keys() & (namespace or {}).keys():
-            self._add_reference(f"{name}.{attribute}", records.ITEM, namespace, attribute, reads[attribute])
-        for owner in classes:
-            if get_origin(owner) in _EXTERNAL_LIBRARIES:
+        if is_library:
+            self._names.add(function.__name__)
+            if _get_package(function) not in _PURE_PACKAGES:
+                self._mark_unknown(name)
+        codes = [code]
+        for outer_code in codes:
+            codes += [x for x in outer_code.co_consts if isinstance(x, CodeType)]
+        loads = [load for x in codes if id(x) in self._code_ids for load in _list_loads(x, id(x))]
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        for opname, variable, is_accumulator in loads:
+            if opname == "LOAD_DEREF" and variable in cells:
+                comparison, owner = "{0}.cell_contents is {1}", cells[variable]
+                try:
+                    value = owner.cell_contents
+                except ValueError:
+                    continue
+            elif opname == "LOAD_DEREF" or is_library:
                 continue
-            for attribute in sorted(reads.keys() & vars(owner).keys()):
-                path, subscripts, member = f"{name}.{attribute}", reads[attribute], vars(owner)[attribute]
-                if isinstance(member, MemberDescriptorType) and not is_class:
-                    self._add_reference(path, records.ATTRIBUTE, x, attribute, subscripts)
-                elif owner not in user_classes:
-                    self._enqueue_objects(path, [member])
-                else:
-                    self._add_reference(path, records.CLASS_ITEM, owner, attribute, subscripts)
-                    if attribute.startswith("__"):
-                        continue
-                    # A subclass or the instance may shadow it later.
-                    for subclass in user_classes[: user_classes.index(owner)]:
-                        self._add_reference(path, records.CLASS_ITEM, subclass, attribute, subscripts)
-                    if namespace is not None:
-                        self._add_reference(path, records.ITEM, namespace, attribute, subscripts)
+            else:
+                owner = sys.modules if opname == "IMPORT_NAME" else function.__globals__
+                value = owner.get(variable, MISSING)
+                comparison = "{2} not in {0}" if value is MISSING else "{0}[{2}] is {1}"
+                if opname == "IMPORT_NAME" and (value is MISSING or "." in variable):
+                    self._mark_unknown(f"the import of {variable}")
+            if not (is_accumulator and type(value) in (int, float, list)) and self._mark_visited(
+                owner, variable
+            ):
+                self._add_record(variable, comparison, owner, value, variable)
+                self._queue.append((variable, value, False))
+        if not is_library:
+            self.codes += codes
+            self._names.update(*[x.co_names for x in codes])
+            for attribute in "__defaults__", "__kwdefaults__":
+                if defaults := getattr(function, attribute):
+                    self._add_record(name, f"{{0}}.{attribute} is {{1}}", function, defaults)
+                    self._queue.append((f"a default of {name}", defaults, False))
+
+    def _visit_module(self, name: str, module: ModuleType) -> None:
+        """A module holds much else, so only the attributes that the code names are followed."""
+        if self._names & _REFLECTION_NAMES or "__getattr__" in vars(module):
+            self._mark_unknown(name)
+        for key in self._names & vars(module).keys():
+            if self._mark_visited(vars(module), key):
+                self._add_record(f"{name}.{key}", "{0}[{2}] is {1}", vars(module), vars(module)[key], key)
+                self._queue.append((f"{name}.{key}", vars(module)[key], False))
+
+    def _visit_class(self, cls: type) -> None:
+        self._record_items(cls.__name__, "{0}.__dict__.values()", cls, vars(cls).values())
+        self._queue += [(cls.__name__, base, False) for base in (*cls.__bases__, type(cls))]
+        for key, x in vars(cls).items():
+            is_generated = key.endswith("__") or key == "_abc_impl" or key in getattr(cls, "_fields", ())
+            if type(x) is not MemberDescriptorType and (callable(x) or not is_generated):
+                self._queue.append((f"{cls.__name__}.{key}", x, False))
+
+    def _visit_instance(self, name: str, x: Any, is_private: bool) -> None:
+        if _get_package(type(x)) not in _PURE_PACKAGES:
+            self._queue.append((name, type(x), False))
+        if type(x).__dictoffset__:
+            self._visit_attributes(name, x, is_private)
+        for key in _list_members(type(x)):
+            self._queue.append((name, value := getattr(x, key, MISSING), is_private))
+            if not is_private:
+                self._add_record(f"{name}.{key}", "getattr({0}, {2}, MISSING) is {1}", x, value, key)
+        if isinstance(x, np.ndarray):
+            self._record_array(name, x)
+            self._enqueue_items(name, x.ravel().tolist() if x.dtype.hasobject else [], is_private)
+        elif isinstance(x, (*_SEQUENCE_TYPES, dict, frozendict)):
+            for view in ("{0}", "{0}.values()") if isinstance(x, (dict, frozendict)) else ("{0}",):
+                items = list(x if view == "{0}" else x.values())
+                if not is_private and not isinstance(x, (tuple, frozenset, frozendict)):
+                    self._record_items(name, view, x, items)
+                self._enqueue_items(name, items, is_private)
+
+    def _visit_attributes(self, name: str, x: Any, is_private: bool) -> None:
+        attributes = dict(vars(x))
+        if not is_private and _SCALAR_TYPES.issuperset(map(type, attributes.values())):
+            self._add_record(name, "{0}.__dict__ == {1}", x, attributes)
+        elif not is_private:
+            self._record_items(name, "{0}.__dict__.values()", x, attributes.values())
+        self._queue += [(f"{name}.{key}", value, is_private) for key, value in attributes.items()]
+
+    def _enqueue_items(self, name: str, items: list[Any], is_private: bool) -> None:
+        if set(map(type, items)) - _SCALAR_TYPES - ({Value} if is_private else set()):
+            self._queue += [(name, x, is_private) for x in items]
+
+    def _record_items(self, name: str, view: str, owner: Any, items: Iterable[Any]) -> None:
+        """Compare by identity, or by ==, which is faster, where that can miss no change."""
+        items = list(items)
+        if set(map(type, items)) <= {*_SCALAR_TYPES, Value}:
+            comparison = "{0} == {1}" if view == "{0}" and type(owner) is list else f"[*{view}] == {{1}}"
+        else:
+            comparison = f"len({view}) == len({{1}}) and all(map(is_, {view}, {{1}}))"
+        self._add_record(name, comparison, owner, items)
+
+    def _record_array(self, name: str, array: Any) -> None:
+        array_bytes = np.ndarray.tobytes(array)  # of an array of objects, their addresses
+        is_large = array.nbytes > _MAX_COPIED_BYTE_COUNT and array.flags.c_contiguous
+        # `startswith` reads the buffer in place.
+        comparison = (
+            "{1}.startswith({0})" if is_large and array.dtype.kind in "biuf" else "tobytes({0}) == {1}"
+        )
+        self._add_record(name, comparison + " and {0}.shape == {2}", array, array_bytes, array.shape)
 
 
-def _select_item_kind(container: Any, key: Hashable) -> RecordKind | None:
-    """How to record `container[key]` alone, or None if the whole container must be searched."""
-    if type(container) is dict and isinstance(key, (str, int)):
-        return records.ITEM
-    is_list = type(container) is list
-    is_array = type(container) is np.ndarray and container.ndim > 0 and container.dtype.kind in "biuf"
-    if not (is_list or is_array) or type(key) is not int or not -len(container) <= key < len(container):
-        return None
-    if is_list:
-        return records.LIST_ITEM
-    return records.ARRAY_ROW if container.ndim > 1 or np.isnan(container[key]) else records.ARRAY_ITEM
+def _get_package(x: Any) -> str:
+    """The top-level package that defines a function, a class or a module."""
+    if isinstance(x, FunctionType):
+        name = x.__globals__.get("__name__")  # functools.wraps overwrites __module__
+    else:
+        name = x.__name__ if isinstance(x, ModuleType) else getattr(x, "__module__", None)
+    package = str(name).partition(".")[0]
+    return package.lstrip("_") if package in sys.stdlib_module_names else package  # _operator is operator
+
+
+def _is_pure_callable(x: Any) -> bool:
+    return isinstance(x, (BuiltinMethodType, np.ufunc, type(np.sum))) and _get_package(x) in _PURE_PACKAGES
+
+
+@lru_cache(maxsize=256)
+def _is_plain_class(cls: type) -> bool:
+    """Whether instances hide no state: each base is on the list, or is written in Python and may be pure."""
+    return all(
+        base in _PLAIN_CLASSES
+        or (
+            not {"__firstlineno__", "__slots__"}.isdisjoint(vars(base))
+            and _get_package(base) not in _LIBRARIES - _PURE_PACKAGES
+        )
+        for base in cls.__mro__
+    )
+
+
+@lru_cache(maxsize=256)
+def _list_members(cls: type) -> list[str]:
+    """The slots of an instance, or the parts of a wrapper such as a bound method or a partial."""
+    members = (x for base in cls.__mro__ for x in vars(base).values() if type(x) is MemberDescriptorType)
+    return [x.__name__ for x in members if x.__name__ not in ("__dict__", "__doc__", "__vectorcalloffset__")]
+
+
+@lru_cache(maxsize=1024)
+def _list_loads(code: CodeType, code_id: int) -> list[tuple[str, str, bool]]:
+    """(opname, name, is_accumulator) for each load of a global, a cell or a module.
+
+    An accumulator, as in `count += 1` or `log.append(x)`, cannot affect the result.
+    """
+    steps = [(x.opname, x.argval, x.argrepr) for x in dis.get_instructions(code)]
+    return [
+        (
+            opname,
+            name,
+            steps[k + 1][:2] == ("LOAD_ATTR", "append")
+            or [x[2] for x in steps[k + 2 : k + 4]] == ["+=", name],
+        )
+        for k, (opname, name, _) in enumerate(steps)
+        if opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME")
+    ]
+
+
+def _compile_guard(records: Sequence[Record]) -> Callable[[], bool]:
+    """One generated expression, since it runs before each call. Its source holds no user's text."""
+    namespace: dict[str, Any] = {"MISSING": MISSING, "is_": is_, "tobytes": np.ndarray.tobytes}
+
+    def add_variable(value: Any) -> str:
+        namespace[name := f"v{len(namespace)}"] = value
+        return name
+
+    operands_by_comparison, terms = defaultdict(list), []
+    for record in records:
+        operands_by_comparison[record.comparison].append(record.operands)
+    for comparison, triples in operands_by_comparison.items():
+        if len(triples) <= _MAX_INLINED_COUNT:
+            terms += [comparison.format(*map(add_variable, triple)) for triple in triples]
+        else:
+            terms.append(f"all({comparison.format(*'abc')} for a, b, c in {add_variable(triples)})")
+    # A variable may have been deleted, or a number replaced by an array, whose == has no truth value.
+    expression = " and ".join(terms) or "True"
+    exec(f"def is_current():\n try: return {expression}\n except Exception: return False", namespace)
+    return namespace["is_current"]  # type: ignore[no-any-return]

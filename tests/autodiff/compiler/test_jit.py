@@ -14,6 +14,7 @@ import autodiff
 from autodiff import OPS, Value, dot, jit, where
 from autodiff.compiler.ir import FALLIBLE_OPERATIONS
 from autodiff.compiler.program import Program
+from autodiff.compiler.tracing import trace_function
 
 
 def make_random_function(seed, names, width):
@@ -123,7 +124,9 @@ def test_kernel_function_is_within_three_ulp(name):
         x = np.concatenate([rng.uniform(-760, 709.7, 1000), rng.uniform(-4, 4, 1000), small])
         x = x[x > -1] if name == "log1p" else x
     # Program has no fallback to the eager engine.
-    program = Program(lambda _, row: [OPS[name](row[0])], 0, [1], gradient=False, table=True)
+    program = Program(
+        trace_function(lambda _, row: [OPS[name](row[0])], 0, [1], True), gradient=False, table=True
+    )
     tiles = program.pack_tiles([x[:, None]], mean=True)
     out = np.empty((len(tiles), 1, tiles.shape[2]))
     assert program.run_tiles(np.empty(0), tiles, out) is not None
@@ -154,7 +157,7 @@ def test_a_function_is_traced_once_for_each_size():
     sizes = []
     compiled = jit(lambda t: sizes.append(len(t)) or dot(t, t))
     assert [compiled(x)[0] for x in ([1, 2], [3, 4], [1, 2, 3], [0, 1])] == [5, 25, 14, 1]
-    assert sizes == [2, 3]
+    assert sizes == [2, 2, 3, 3]  # a trace and an eager run
 
 
 def test_each_call_returns_a_new_array():

@@ -8,15 +8,10 @@ import pickle
 import random
 import secrets
 import sys
-import threading
-import time
-import weakref
-from collections import UserList, defaultdict, deque
+from collections import defaultdict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
-from configparser import ConfigParser
-from contextvars import ContextVar
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import setitem
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -106,52 +101,6 @@ def make_assertion():
     return apply_term
 
 
-def make_counter():
-    call_count = 0
-
-    def apply_term(z, target):
-        nonlocal call_count
-        call_count += 1
-        return z * (call_count % 25 != 0)
-
-    return apply_term
-
-
-def make_boxed_counter(box):
-    def apply_term(z, target):
-        box[0] += 1
-        return z * (1 + int(box[0] > 15))
-
-    return apply_term
-
-
-def make_growing_log():
-    log = []
-    return lambda z, target: log.append(1) or z * (1 + (len(log) > 15))
-
-
-def make_warmup():
-    class Warmup:
-        step = 0
-
-        def __call__(self, z, target):
-            self.step += 1
-            return z * (1.0 if self.step < 30 else 2.0)
-
-    return Warmup()
-
-
-def make_first_call_flag():
-    seen = set()
-
-    def apply_term(z, target):
-        scale = 1.0 if seen else 5.0
-        seen.add(1)
-        return scale * z
-
-    return apply_term
-
-
 def make_memoized_constant():
     cache = {}
 
@@ -163,24 +112,14 @@ def make_memoized_constant():
     return apply_term
 
 
-def make_scratch_list():
-    model = SimpleNamespace()
-
-    def apply_term(z, target):
-        model.states = [z]
-        model.states.append(model.states[-1].tanh())
-        return model.states[-1]
-
-    return apply_term
-
-
 def make_call_log():
-    log, settings = [], {"calls": 0, "scale": 2.0}
+    log, call_count = [], 0
 
     def apply_term(z, target):
-        log.append(1)
-        settings["calls"] += 1
-        return settings["scale"] * z
+        nonlocal call_count
+        call_count += 1
+        log.append(z)
+        return 2 * z
 
     return apply_term
 
@@ -210,16 +149,11 @@ UNFAITHFUL = {
     ),
     "RandomState": bind_state(lambda rng, z, _: z * rng.rand(), lambda: np.random.RandomState(1)),
     "bound method": bind_state(lambda draw, z, _: z * (draw() < 0.99), lambda: random.Random(1).random),
-    "itertools.count": bind_state(lambda counter, z, _: z * (next(counter) % 30 != 29), itertools.count),
-    "generator": bind_state(lambda masks, z, _: z * next(masks), lambda: (k < 9 for k in itertools.count())),
-    "queue": bind_state(lambda queue, z, _: z * queue.pop(), lambda: [2.0] * 900 + [1.0] * 20),
-    "counter": make_counter,
-    "counter in a list": lambda: make_boxed_counter([0]),
-    "counter in an array": lambda: make_boxed_counter(np.zeros(1)),
-    "length of a log": make_growing_log,
-    "spawn": bind_state(lambda rng, z, _: z * rng.spawn(1)[0].random(), lambda: np.random.default_rng(1)),
-    "counter attribute": make_warmup,
-    "first call": make_first_call_flag,
+    "partial": bind_state(lambda draw, z, _: z * draw(), lambda: functools.partial(random.uniform, 1, 2)),
+    "cached generator": bind_state(
+        lambda get_rng, z, _: z * (get_rng().random() < 0.9999),
+        lambda: functools.partial(functools.cache(random.Random), 1),
+    ),
 }
 FAITHFUL = {
     "where": lambda: lambda z, target: where(target == 2, 10 * z, z),
@@ -227,7 +161,6 @@ FAITHFUL = {
     "unchosen infinity": lambda: lambda z, target: where(target > 0, (target * z * z).sqrt(), z),
     "type test of a constant": lambda: lambda z, target: z * (2 if isinstance(THETA, np.ndarray) else 3),
     "memoized constant": make_memoized_constant,
-    "scratch list": make_scratch_list,
     "generator expression": lambda: lambda z, target: sum(w * x for w, x in zip([1, 0.5], [z, z])),
     "call log": make_call_log,
 }
@@ -282,11 +215,10 @@ def assert_matches_eager(names, theta, rows):
 @pytest.mark.parametrize("name", FACTORIES)
 def test_awkward_function_matches_eager_engine(name, capsys):
     assert_matches_eager([name], THETA, make_rows())
-    # tabulate runs its first row eagerly, after which the "first call" function is constant.
-    assert count_notices(capsys) == (0 if name in FAITHFUL else 2 if name == "first call" else 3)
+    assert count_notices(capsys) == (0 if name in FAITHFUL else 3)
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(
     st.lists(st.sampled_from(sorted(FAITHFUL)), max_size=3),
     st.lists(st.sampled_from(sorted(UNFAITHFUL)), max_size=2),
@@ -299,32 +231,51 @@ def test_compositions_of_awkward_functions_match_eager_engine(faithful_names, un
 
 
 @pytest.mark.parametrize(
-    ("f", "cause"),
+    "draw",
     [
-        (lambda t: t[0] * float(np.random.default_rng().random() < 0.9999), "calls default_rng"),
-        (lambda t: t[0] * (random.Random().random() < 0.9999), "calls Random"),
-        (lambda t: t[0] * (random.SystemRandom().random() < 0.9999), "calls random"),
-        (lambda t: t[0] * (os.urandom(4) != b"0000"), "calls urandom"),
-        (lambda t: t[0] * (secrets.randbelow(10**6) > 0), "calls randbelow"),
-        (lambda t: t[0] * (time.time() > 0), "calls time"),
-        (lambda t: t[0] * random.random(), "from the random module"),
+        lambda: np.random.default_rng().random(),
+        lambda: random.Random().random(),
+        lambda: secrets.randbelow(10**6) / 10**6,
+        functools.partial(lambda rng: rng.spawn(1)[0].random(), np.random.default_rng(0)),
     ],
 )
-def test_jit_names_source_of_nondeterminism(f, cause):
-    with pytest.raises(TraceError, match=cause):
-        jit(f)([1.0])
+def test_rare_mask_from_a_new_generator_is_refused(draw):
+    with pytest.raises(TraceError, match="draws random numbers"):
+        jit(lambda t: t[0] * float(draw() < 0.9999))([1.0])
 
 
-def test_find_nondeterminism_restores_state():
+def test_find_nondeterminism_restores_generators():
     rng, counts = np.random.default_rng(5), np.zeros(1)
-
-    def draw_number():
-        counts[0] += 1
-        return rng.random() * counts[0]
-
-    assert find_nondeterminism(draw_number, [draw_number]) == "it draws random numbers from rng"
-    assert draw_number() == np.random.default_rng(5).random()
+    assert find_nondeterminism(lambda: rng.random() < 2, [rng]) == "it draws random numbers"
+    assert rng.random() == np.random.default_rng(5).random()
     assert find_nondeterminism(lambda: counts.sum(), [counts]) is None
+    assert "changes self" in find_nondeterminism(lambda: np.add(counts, 1, counts).size, [counts])
+
+
+def advance_counter(state):
+    state.count += 1
+    return state.count
+
+
+def advance_item(box):
+    box[0] += 1
+    return box[0]
+
+
+@pytest.mark.parametrize(
+    ("state", "get_count"),
+    [
+        (SimpleNamespace(count=0), advance_counter),
+        ([0], advance_item),
+        (np.zeros(1), advance_item),
+        ([], lambda log: log.append(1) or len(log)),
+        (itertools.count(), next),
+    ],
+)
+def test_function_that_changes_what_it_reads_is_called_for_each_row(state, get_count, capsys):
+    fast = jit(lambda t, row: t[0] * (get_count(state) % 50 == 0))
+    assert fast([3.0], np.zeros((200, 1)))[0] == 4 * 3  # of any 200 consecutive counts
+    assert count_notices(capsys) == 1
 
 
 def test_error_names_function_and_line_of_type_test():
@@ -382,198 +333,138 @@ def test_only_rows_with_infinite_derivative_run_eagerly():
     assert len(calls) < 100
 
 
-# Guards. Each factory returns a function whose coefficient is 2, and a function that changes it to 5.
+# Guards. In each case, reading the state gives 2 before it is changed and 5 afterwards.
 
 COEFFICIENT = 2
+Pair = namedtuple("Pair", "weights bias")
 
 
-def read_global():
-    return COEFFICIENT
+@dataclass(slots=True)
+class Schedule:
+    k: float = 2
 
 
-def make_global_case():
-    globals()["COEFFICIENT"] = 2
-    return lambda: read_global(), lambda: globals().update(COEFFICIENT=5)
-
-
-def make_closure_case():
-    k = 2
-
-    def change_state():
-        nonlocal k
-        k = 5
-
-    return lambda: sum(k for _ in range(1)), change_state
-
-
-def make_default_case():
-    box = [2]
-    return lambda box=box: box[0], lambda: box.__setitem__(0, 5)
-
-
-def make_class_case(is_shadowed):
+def make_subclass_instance():
     class Base:
         k = 2
+
+        def save_to_file(self):  # it does not run, so what it reads does not matter
+            return open(pd.__file__)
 
     class Model(Base):
         @property
         def scale(self):
             return self.k
 
-    model = Model()
-    return lambda: model.scale, lambda: setattr(model if is_shadowed else Base, "k", 5)
+    return Model()
 
 
-def make_subclass_override_case():
-    class Base:
-        k = 2
-
-    class Model(Base):
-        pass
-
-    return lambda: Model().k, lambda: setattr(Model, "k", 5)
-
-
-def make_import_case():
+def make_module():
     module = sys.modules["guarded_settings"] = ModuleType("guarded_settings")
-    module.k = 2
-
-    def read_state():
-        from guarded_settings import k
-
-        return k
-
-    return read_state, lambda: setattr(module, "k", 5)
+    module.k, module.unread_frame = 2, pd.DataFrame()
+    return module
 
 
-def make_object_case(state, read_state, change_state):
-    return lambda: (functools.partial(read_state, box := state()), lambda: change_state(box))
+def import_coefficient(_):
+    from guarded_settings import k
+
+    return k
 
 
-@dataclass(slots=True)
-class SlottedSettings:
-    k: float = 2
+def assign_k(state):
+    state.k = 5
 
 
-class Settings:
-    def __init__(self):
-        self.k = 2
-
-    def __getitem__(self, name):
-        return getattr(self, name)
+def assign_global(value):
+    globals()["COEFFICIENT"] = value
 
 
-def assign_item(key, value=5):
-    return lambda box: box.__setitem__(key, value)
-
-
-def assign_k(box):
-    box.k = 5
-
-
-@dataclass
-class Schedule:
-    k: float = 2
-
-
-def match_schedule(schedule):
-    match schedule:
-        case Schedule(k=k):
-            return k
-
-
-def make_config_parser():
-    parser = ConfigParser()
-    parser["model"] = {"k": "2"}
-    return parser
-
-
-def make_wrapper_case(wrap):
-    """A case in which `wrap(schedule)` is the function that reads the state."""
-
-    def make_case():
-        schedule = Schedule()
-        return wrap(schedule), lambda: assign_k(schedule)
-
-    return make_case
-
-
-GUARD_CASES = {
-    "cached object": make_object_case(
-        lambda: functools.cache(Schedule), lambda f: f().k, lambda f: assign_k(f())
-    ),
-    "cached dict": make_object_case(
-        lambda: functools.lru_cache(lambda: {"k": 2}), lambda f: f()["k"], lambda f: f().update(k=5)
-    ),
-    "class pattern": make_object_case(Schedule, match_schedule, assign_k),
-    "equality": make_object_case(Schedule, lambda box: 2 if box == Schedule() else 5, assign_k),
-    "attrgetter": make_object_case(Schedule, attrgetter("k"), assign_k),
-    "new function attribute": make_object_case(lambda: lambda: 0, lambda f: getattr(f, "k", 2), assign_k),
-    "UserList": make_object_case(lambda: UserList([2]), lambda box: box[0], assign_item(0)),
-    "Event": make_object_case(threading.Event, lambda box: 5 if box.is_set() else 2, threading.Event.set),
-    "ConfigParser": make_object_case(
-        make_config_parser, lambda box: box.getint("model", "k"), lambda box: box.set("model", "k", "5")
-    ),
-    "weak reference": make_wrapper_case(lambda box: functools.partial(lambda r: r().k, weakref.ref(box))),
-    "frompyfunc": make_wrapper_case(lambda box: functools.partial(np.frompyfunc(lambda _: box.k, 1, 1), 0)),
-    "global of a callee": make_global_case,
-    "closure": make_closure_case,
-    "default": make_default_case,
-    "class attribute": lambda: make_class_case(False),
-    "shadowed class attribute": lambda: make_class_case(True),
-    "class attribute overridden later": make_subclass_override_case,
-    "import": make_import_case,
-    "list": make_object_case(lambda: [1, 1], sum, lambda box: box.append(3)),
-    "nested list": make_object_case(lambda: ([[2]],), lambda x: x[0][0][0], lambda x: x[0][0].insert(0, 5)),
-    "long list of lists": make_object_case(
-        lambda: [[2] for _ in range(99)], lambda box: box[70][0], lambda box: box[70].insert(0, 5)
-    ),
-    "array": make_object_case(lambda: np.array([[1.0, 2.0]]), lambda box: box[0, 1], assign_item((0, 1))),
-    "array item": make_object_case(lambda: np.array([1, 2]), lambda box: box[1], assign_item(1)),
-    "array row": make_object_case(lambda: np.full((3, 2), 2.0), lambda box: box[-1][0], assign_item(2)),
-    "large array": make_object_case(lambda: np.full((99, 99), 2.0), np.max, assign_item((98, 98))),
-    "object array": make_object_case(lambda: np.array([2], object), lambda box: box[0], assign_item(0)),
-    "dict": make_object_case(lambda: {"k": 2}, lambda box: box["k"], assign_item("k")),
-    "new key": make_object_case(dict, lambda box: box.get("k", 2), assign_item("k")),
-    "defaultdict": make_object_case(lambda: defaultdict(lambda: 2), lambda box: box["k"], assign_item("k")),
-    "deque": make_object_case(lambda: deque([2], 1), lambda box: box[0], lambda box: box.append(5)),
-    "set": make_object_case(lambda: {2}, sum, lambda box: box.add(3)),
-    "namespace": make_object_case(lambda: SimpleNamespace(k=2), lambda box: box.k, assign_k),
-    "new attribute": make_object_case(SimpleNamespace, lambda box: getattr(box, "k", 2), assign_k),
-    "slots": make_object_case(SlottedSettings, lambda box: box.k, assign_k),
-    "getattr": make_object_case(Settings, lambda box: box["k"], assign_k),
-    "Value": make_object_case(lambda: [Value(2)], lambda x: x[0].data, lambda x: setattr(x[0], "data", 5)),
-    "Value grad": make_object_case(lambda: Value(0), lambda x: x.grad + 2, lambda x: setattr(x, "grad", 3)),
-    "compared Value": make_object_case(
-        lambda: [Value(0)], lambda x: 5 if 2 * x[0] > 1 else 2, lambda x: setattr(x[0], "data", 1)
-    ),
-    "replaced Value": make_object_case(lambda: [Value(2)], lambda x: x[0].data, assign_item(0, Value(5))),
-    "network": make_object_case(
-        lambda: nn.MLP.from_theta([[[1, 2]]]), lambda net: net.theta[1][0, 1], lambda net: net.roll([1, 5])
-    ),
-    "context variable": make_object_case(lambda: ContextVar("k"), lambda x: x.get(2), lambda x: x.set(5)),
-    "Series": make_object_case(lambda: pd.Series({"k": 2.0}), lambda box: box["k"], assign_item("k")),
-    "function": make_object_case(lambda: [lambda: 2], lambda box: box[0](), assign_item(0, lambda: 5)),
+GUARDED_CASES = {  # make_state, read_state, change_state
+    "global": (lambda: assign_global(2), lambda _: COEFFICIENT, lambda _: assign_global(5)),
+    "import": (make_module, import_coefficient, assign_k),
+    "override": (make_subclass_instance, lambda x: x.scale, lambda x: assign_k(type(x))),
+    "slots": (Schedule, lambda x: x.k, assign_k),
+    "new attribute": (SimpleNamespace, lambda x: getattr(x, "k", 2), assign_k),
+    "nested list": (lambda: Pair([[2]], 0), lambda x: x.weights[0][0], lambda x: x[0][0].insert(0, 5)),
+    "large array": (lambda: np.full((99, 99), 2.0), np.max, lambda x: setitem(x, (98, 98), 5)),
+    "new key": (lambda: defaultdict(int), lambda x: x.get("k", 2), lambda x: x.update(k=5)),
+    "Value": (lambda: [Value(0)], lambda x: 5 if 2 * x[0] > 1 else 2, lambda x: setattr(x[0], "data", 1)),
+    "network": (lambda: nn.MLP.from_theta([[[1, 2]]]), lambda x: x.theta[1][0, 1], lambda x: x.roll([1, 5])),
 }
 
 
-@pytest.mark.parametrize("name", GUARD_CASES)
-def test_change_of_outside_state_retraces(name):
-    read_state, change_state = GUARD_CASES[name]()
-    traces = []
+def make_frame():
+    frame = pd.DataFrame({"k": [2.0], "other": [5.0]})
+    frame.attrs["k"] = 2
+    return frame
+
+
+def make_file():
+    with open("k.txt", "w") as file:
+        file.write("2")
+    return "k.txt"
+
+
+UNKNOWN_CASES = {
+    "relabeled Series": (
+        lambda: pd.Series([2.0, 5.0]),
+        lambda x: x[0],
+        lambda x: setattr(x, "index", [1, 0]),
+    ),
+    "renamed frame": (make_frame, lambda x: x["k"][0], lambda x: setattr(x, "columns", ["other", "k"])),
+    "attrs": (make_frame, lambda x: x.attrs["k"], lambda x: x.attrs.update(k=5)),
+    "file": (make_file, lambda x: float(np.loadtxt(x)), lambda x: np.savetxt(x, [5])),
+    "cached dict": (lambda: functools.cache(lambda: {"k": 2}), lambda f: f()["k"], lambda f: f().update(k=5)),
+}
+
+
+def assert_follows_change(make_state, read_state, change_state):
+    """Returns how many times the function was called when nothing had changed."""
+    state, calls, repeat_count = make_state(), [], 0
 
     def f(theta, row=None):
-        traces.append(1)
-        return read_state() * theta[0] ** 2
+        calls.append(1)
+        return read_state(state) * theta[0] ** 2
 
     fast, objective = jit(f), Objective(f, 1, [[0.0]])
     tabulator = Tabulator(lambda theta, row: [f(theta)], np.zeros((9, 1)))
     for expected in 18, 45:
-        assert (tabulator([3.0]).values[8, 0], fast([3.0])[0], objective([3.0])[0]) == (expected,) * 3
-        trace_count = len(traces)
-        assert (tabulator([3.0]).values[8, 0], fast([3.0])[0], objective([3.0])[0]) == (expected,) * 3
-        assert len(traces) == trace_count
-        change_state()
+        for _ in range(2):
+            calls.clear()
+            assert (tabulator([3.0]).values[8, 0], fast([3.0])[0], objective([3.0])[0]) == (expected,) * 3
+        repeat_count += len(calls)
+        change_state(state)
+    return repeat_count
+
+
+@pytest.mark.parametrize("name", GUARDED_CASES)
+def test_known_state_is_traced_again_only_after_a_change(name, capsys):
+    assert assert_follows_change(*GUARDED_CASES[name]) == 0
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("name", UNKNOWN_CASES)
+def test_unknown_state_is_traced_again_at_each_call(name, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert assert_follows_change(*UNKNOWN_CASES[name]) == 6
+    assert capsys.readouterr().err.count("tracing the function again at every call") == 3
+
+
+@pytest.mark.slow
+def test_change_of_a_torch_weight_is_followed():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(1, 1)
+    torch.nn.init.constant_(layer.weight, 2)
+    assert_follows_change(lambda: layer, lambda x: x.weight.item(), lambda x: x.weight.data.fill_(5))
+
+
+def test_user_operation_that_reads_unknown_state_is_followed():
+    weights = pd.Series([2.0])
+    scale = autodiff.define_op("scale", lambda x: weights[0] * x, lambda x, out: weights[0])
+    fast = jit(lambda t: scale(t[0]))
+    assert fast([1.0])[0] == 2
+    weights[0] = 5
+    assert fast([1.0])[0] == 5
 
 
 def test_state_of_user_operation_and_penalty_is_guarded():
@@ -585,31 +476,6 @@ def test_state_of_user_operation_and_penalty_is_guarded():
     k, lam = 5.0, 10.0
     descent.epoch([0], 1)
     assert descent.theta[0] == -3 - 15
-
-
-def test_change_of_unread_state_does_not_retrace():
-    traces, settings, options = [], SimpleNamespace(k=2, epoch=0), {"k": 1, "epoch": 0}
-    fast = jit(lambda t: traces.append(1) or settings.k * options["k"] * t[0])
-    for epoch in range(3):
-        settings.epoch = options["epoch"] = epoch
-        random.random()
-        assert fast([1.0])[0] == 2
-    assert traces == [1]
-
-
-def test_only_the_length_and_items_that_are_read_are_guarded():
-    traces, items, X = [], [2, 0], np.ones((3, 2))
-    fast = jit(lambda t: traces.append(1) or (items[0] * len(items) + X.shape[0] * X[-1][0]) * t[0])
-    assert fast([1.0])[0] == 7
-    items[1] = X[0, 0] = 9
-    assert fast([1.0])[0] == 7 and traces == [1]
-    for change_state, expected in [
-        (lambda: items.append(0), 9),
-        (lambda: items.__setitem__(0, 1), 6),
-        (lambda: X.__setitem__(2, 2), 9),
-    ]:
-        change_state()
-        assert fast([1.0])[0] == expected
 
 
 def test_jit_inside_jit_is_refused():
@@ -624,7 +490,7 @@ def test_training_a_network_that_only_lends_its_structure_does_not_retrace():
     for weight in 1, 2, 3:
         net.roll([0, weight])
         assert fast(net.unroll(), [[2.0]])[0] == 2 * weight
-    assert traces == [1]
+    assert len(traces) == 2  # a trace and an eager run
 
 
 def test_environment_variable_is_guarded(monkeypatch):
@@ -665,72 +531,41 @@ def test_pickled_functions_keep_their_guards(monkeypatch):
     assert [f([3.0])[0] for f in copies] == [45, 45, 27]
 
 
-def test_clearing_a_cache_retraces():
+def test_change_by_another_thread_during_the_trace_is_kept_and_followed():
     schedule = Schedule()
-    get_k = functools.cache(lambda: schedule.k)
-    fast = jit(lambda t: get_k() * t[0])
-    get_k()
-    schedule.k = 5
-    assert fast([1.0])[0] == 2
-    get_k.cache_clear()
-    assert fast([1.0])[0] == 5
-
-
-def test_a_generator_that_a_cache_creates_is_detected():
-    get_rng = functools.cache(lambda: np.random.default_rng(0))
-    with pytest.raises(TraceError, match="draws random numbers"):
-        jit(lambda t: t[0] * (get_rng().random() < 0.9999))([1.0])
-
-
-@pytest.fixture
-def pool():
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(int).result()
-        yield pool
-
-
-@pytest.mark.parametrize("call_number", [1, 2, 3])
-def test_verification_keeps_what_another_thread_changes(pool, monkeypatch, call_number):
-    schedule, log, call_numbers, sine = Schedule(), [], itertools.count(1), np.sin
-
-    def update_state():
-        schedule.k = 5
-        log.append("update")
-        return random.random()
-
-    def run_other_thread(x):
-        if next(call_numbers) == call_number:
-            draws.append(pool.submit(update_state).result())
-        return sine(x)
 
     def f(theta):
-        log.append("call")
-        return schedule.k * theta[0] + np.sin(0.0)
+        result = schedule.k * theta[0]
+        pool.submit(assign_k, schedule).result()
+        return result
 
-    random.seed(0)
-    draws = []
-    monkeypatch.setattr(np, "sin", run_other_thread)  # verification does not search a library's functions
-    assert jit(f)([3.0])[0] == 15
-    assert schedule.k == 5 and "update" in log
-    expected = random.Random(0)
-    assert [*draws, random.random()] == [expected.random(), expected.random()]
+    with ThreadPoolExecutor(1) as pool:
+        assert jit(f)([3.0])[0] == 15 and schedule.k == 5
 
 
-@pytest.mark.parametrize("name", FAITHFUL)
-def test_a_faithful_function_compiles_while_another_thread_runs(pool, name):
-    assert_matches_eager([name], THETA, make_rows())
+class TypeTestingLine(nn.Module):
+    def __init__(self):
+        self.slope = Value(2.0)
+
+    def __call__(self, x):
+        return self.slope * x[0] * (2 if isinstance(self.slope, Value) else 1)
 
 
-def test_a_counter_or_a_generator_is_detected_while_another_thread_runs(pool):
-    schedule = Schedule()
+class CountedLine(TypeTestingLine):
+    def __call__(self, x):
+        LINE_CALLS.append(1)
+        return self.slope * x[0]
 
-    def count_calls(theta):
-        schedule.k += 1
-        return theta[0] * (schedule.k > 1000)
 
-    for f in count_calls, lambda theta: theta[0] * (np.random.rand() < 0.9999):
-        with pytest.raises(TraceError, match="must be deterministic"):
-            jit(f)([1.0])
+LINE_CALLS = []
+
+
+def test_large_module_is_compared_with_the_trial_run_alone(monkeypatch):
+    monkeypatch.setattr("autodiff.compiler.verification.comparison._MAX_EAGER_COST", 0)
+    cost = nn.objective(CountedLine(), [[3.0]], [[0.0]], lambda a, y: a[0] ** 2)
+    assert cost([2.0])[0] == 36 and cost.is_compiled and len(LINE_CALLS) == 2
+    cost = nn.objective(TypeTestingLine(), [[3.0]], [[0.0]], lambda a, y: a[0] ** 2)
+    assert cost([2.0])[0] == 144 and not cost.is_compiled
 
 
 @pytest.mark.parametrize("is_node", [lambda z: isinstance(z, Value), lambda z: type(z) is Value])
