@@ -73,11 +73,7 @@ class Pass(PassProtocols):  # the base arranges the numbers by layer, and adds o
             numbers = self._tabulate_examples(tabulator)
         self._store_arrays(numbers)
 
-        self.penalty, penalty_gradient = 0.0, np.zeros(len(theta))
-        if self.lam:
-            self.penalty, penalty_gradient = (tabulator or PassTabulator(problem)).differentiate_penalty(
-                theta
-            )
+        self.penalty, penalty_gradient = self._differentiate_penalty(tabulator) if self.lam else (0.0, 0.0)
         self.J = float((self.losses / self.m).sum()) + self.penalty
         self.grad = make_read_only(self._unrolled_Delta / self.m + penalty_gradient)  # D, unrolled
 
@@ -88,5 +84,5 @@ class Pass(PassProtocols):  # the base arranges the numbers by layer, and adds o
 
 def generate_passes(problem: Problem, thetas: Iterable[Array]) -> Iterator[Pass]:
     """The pass of `problem` at each parameter vector, tracing only once."""
-    tabulator = PassTabulator(problem, compiles_penalty=True)
+    tabulator = PassTabulator(problem)
     return (Pass(problem, theta, tabulator) for theta in thetas)

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import reprlib
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +26,12 @@ def load(path: FilePath) -> MLP:
 def _load_json_model(path: FilePath) -> MLP:
     content = model_file.read_model(path, "thetas")
     thetas, activations = parameter_layout.validate_thetas(content["thetas"]), content["activations"]
-    if not isinstance(activations, list) or len(activations) != len(thetas):
+    if len(activations) != len(thetas):
         raise ValueError(
-            f"activations must list one name for each of the {len(thetas)} thetas, "
-            f"but is {reprlib.repr(activations)}"
+            f"activations needs a name for each of the {len(thetas)} thetas, not {len(activations)}"
         )
-    if not isinstance(has_bias := content.get("bias", True), bool):
-        raise ValueError(f"bias must be true or false, but is {reprlib.repr(has_bias)}")
-    return MLP._from_description(
-        NetworkDescription(thetas, activations, has_bias, content["feature_names"], content["class_names"])
-    )
+    names = content["feature_names"], content["class_names"]
+    return MLP._from_description(NetworkDescription(thetas, activations, content.get("bias", True), *names))
 
 
 def _load_mat_model(path: FilePath) -> MLP:
@@ -59,10 +54,8 @@ def load_data(path: FilePath, net: MLP) -> tuple[Array, Array]:
             y = np.array([np.squeeze(cell) for cell in y.flat])
         if y.ndim == 2 and len(y) == 1 < len(X):  # savemat writes a flat vector as a row
             y = y.T
-        if y.dtype.kind in "SU":
-            y = np.strings.strip(
-                np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y
-            )  # char matrices are padded
+        if y.dtype.kind in "SU":  # a char matrix is padded with spaces
+            y = np.strings.strip(np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y)
         if y.shape in ((len(X),), (len(X), 1)):
             y = _encode_labels(y.ravel(), width, net.class_names)
         Y = validation.validate_targets(y, width, len(X))

@@ -67,7 +67,7 @@ def make_argument_count_error(name: str, expected: int, actual: int) -> TypeErro
 
 
 def validate_condition(cond: Any) -> Any:
-    """The result of a comparison, as a bool or as a tracer's stand-in for one. Anything else is refused."""
+    """The result of a comparison, as a bool or as a traced condition. Anything else is refused."""
     if type(cond).__name__ != "bool" and not getattr(cond, "is_condition", False):
         raise TypeError(f"where needs a comparison first, such as x > 0, but got {type(cond).__name__}")
     return cond == 1 if isinstance(cond, int) else cond
@@ -92,6 +92,6 @@ def validate_scalar_result(result: Any) -> Any:
 
 def make_float_conversion_error() -> TypeError:
     return TypeError(
-        "turning a Value into a float would cut it off from the graph and lose its gradient: "
+        "turning a Value into a float would detach it from the graph and lose its gradient: "
         "write v.exp() or autodiff.exp(v) in place of math.exp(v), or v.data for the bare number"
     )

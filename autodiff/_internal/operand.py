@@ -39,7 +39,7 @@ class Operand:
 
     __slots__ = ()
 
-    is_operand = True  # lets ops.py recognise an Operand without importing this module
+    is_operand = True  # lets ops.py recognize an Operand without importing this module
 
     def apply(self, op: Op, operands: tuple[Any, ...]) -> Self:
         """The result of `op` on these operands, of which this object is one."""

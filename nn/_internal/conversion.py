@@ -1,7 +1,7 @@
 """Reading PyTorch and scikit-learn networks by their attributes, so that neither library is imported."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,24 +42,22 @@ def describe_torch_model(model: Any) -> NetworkDescription:
             activations.append("linear")
         elif layer_type in _TORCH_ACTIVATIONS and activations[-1:] == ["linear"]:
             activations[-1] = _TORCH_ACTIVATIONS[layer_type]
-        elif not _is_identity(layer, layer_type):
+        elif layer_type not in ("Identity", "Flatten") and (layer_type != "Dropout" or layer.training):
             raise ValueError(
-                f"cannot convert layer {index}, {type(layer).__name__}: {_get_remedy(layer_type)}"
+                f"cannot convert layer {index}, {type(layer).__name__}: an MLP has Linear layers, each with "
+                f"at most one of {', '.join(_TORCH_ACTIVATIONS)}, and ignores Dropout after model.eval(); "
+                "replace LogSoftmax with Softmax, and write other layers as an nn.Module"
             )
     if not linears:
         raise ValueError("the Sequential has no Linear layer")
     tensors = [tensor for layer in linears for tensor in (layer.weight, layer.bias) if tensor is not None]
     if len(set(map(id, tensors))) < len(tensors):
-        raise ValueError(
-            "the Sequential uses one parameter twice: write a model with tied weights as an nn.Module"
-        )
+        raise ValueError("the Sequential uses one parameter twice: write tied weights as an nn.Module")
     validate_weight_count(sum(tensor.numel() for tensor in tensors), "the Sequential has")
     weights = [_convert_tensor(layer.weight) for layer in linears]
     biases = [None if layer.bias is None else _convert_tensor(layer.bias) for layer in linears]
-    has_bias = any(bias is not None for bias in biases)
-    return NetworkDescription(
-        convert_weights_to_thetas(weights, biases, transposed=True), activations, has_bias
-    )
+    thetas = convert_weights_to_thetas(weights, biases, transposed=True)
+    return NetworkDescription(thetas, activations, has_bias=len(tensors) > len(linears))
 
 
 def validate_torch_outputs(model: Any, predict: Callable[[Array], Array], input_count: int) -> None:
@@ -82,33 +80,11 @@ def _get_torch_type(layer: Any) -> str:
     return owner.__name__ if owner.__module__.startswith("torch.nn.") else ""
 
 
-def _list_torch_layers(model: Any) -> Iterator[Any]:
+def _list_torch_layers(model: Any) -> list[Any]:
     if model._forward_hooks or model._forward_pre_hooks:
-        raise ValueError(
-            f"cannot convert {type(model).__name__}: remove its forward hooks, which may change it"
-        )
-    if _get_torch_type(model) != "Sequential":
-        yield model
-        return
-    for layer in model:
-        yield from _list_torch_layers(layer)
-
-
-def _is_identity(layer: Any, layer_type: str) -> bool:
-    """Whether the layer leaves a row of inputs unchanged."""
-    return layer_type in ("Identity", "Flatten") or (layer_type == "Dropout" and not layer.training)
-
-
-def _get_remedy(layer_type: str) -> str:
-    if layer_type in _TORCH_ACTIVATIONS:
-        return "an activation must directly follow a Linear layer"
-    return {
-        "Dropout": "it is random in training mode, so call model.eval() first",
-        "LogSoftmax": "replace it with Softmax, whose default loss is the same as NLLLoss after LogSoftmax",
-    }.get(
-        layer_type,
-        f"an MLP has only Linear, {', '.join(_TORCH_ACTIVATIONS)}; write other layers as an nn.Module",
-    )
+        raise ValueError(f"cannot convert {type(model).__name__}: remove its forward hooks")
+    is_sequential = _get_torch_type(model) == "Sequential"
+    return [layer for child in model for layer in _list_torch_layers(child)] if is_sequential else [model]
 
 
 def _convert_tensor(tensor: Any) -> Any:

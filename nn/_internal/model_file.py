@@ -3,6 +3,7 @@
 import json
 import os
 import reprlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,9 +16,16 @@ type FilePath = str | os.PathLike[str]
 
 MAX_MODEL_BYTES = 100_000_000  # far more than MAX_WEIGHTS need
 _NAME_KEYS = ("feature_names", "class_names")
-_FORMAT_1_KEYS = ("activations", "thetas")
-_REQUIRED_KEYS = {"thetas": _FORMAT_1_KEYS, "weights": ("weights",)}
+_REQUIRED_KEYS = {"thetas": ("activations", "thetas"), "weights": ("weights",)}
 _OPTIONAL_KEYS = {"thetas": ("bias", *_NAME_KEYS), "weights": ("extra_weights", "example_shape", *_NAME_KEYS)}
+_SCHEMA: dict[str, tuple[str, type, tuple[type, ...]]] = {  # a description, the type, and those of the items
+    "thetas": ("a list of matrices, in layer order", list, ()),
+    "activations": ("a list with one name for each of the thetas", list, (str,)),
+    "bias": ("true or false", bool, ()),
+    "example_shape": ("a list of integers", list, (int,)),
+    **dict.fromkeys(_NAME_KEYS, ("a list of strings", list, (str, int))),
+    **dict.fromkeys(("weights", "extra_weights"), ("an object of names and numbers", dict, ())),
+}
 _WRONG_READER_MESSAGES = {
     "thetas": "it holds named weights, not an MLP: build the model, then call model.load_weights(path)",
     "weights": "it holds a whole MLP, not named weights: read it with nn.load(path)",
@@ -46,7 +54,7 @@ def write_model(
         raise ValueError(f"cannot save {path}: networks are saved as JSON, so end the name in .json")
     names = dict(zip(_NAME_KEYS, (feature_names, class_names)))
     content = {key: list(map(str, items)) for key, items in names.items() if items is not None} | content
-    content = {"format": 1 if tuple(content) == _FORMAT_1_KEYS else 2} | content
+    content = {"format": 1 if tuple(content) == _REQUIRED_KEYS["thetas"] else 2} | content
     entries = ",\n".join(f'  "{key}": {_format_entry(key, value)}' for key, value in content.items())
     autodiff.write_whole(path, f"{{\n{entries}\n}}\n".encode(errors="backslashreplace"))
 
@@ -67,67 +75,41 @@ def read_model(path: FilePath, kind: str) -> dict[str, Any]:
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_MODEL_BYTES // 10**6} MB for a model file")
     content = _parse_json(path.read_bytes())
-    if not isinstance(content, _JsonObject):
-        raise ValueError('expected a JSON object such as {"activations": […], "thetas": […]}')
-    content = _JsonObject([(key.lower(), value) for key, value in content.items()])
-    version = content.pop("format", 1)
-    if type(version) not in (int, float):
-        raise ValueError(f"format must be the number 1 or 2, but is {reprlib.repr(version)}")
-    if version not in (1, 2):
-        raise ValueError(f"it has format {version}, but this glassgrad reads formats 1 and 2: upgrade it")
+    if (version := content.pop("format", 1)) not in (1, 2):
+        raise ValueError(f"it has format {reprlib.repr(version)}, but this version reads the numbers 1 and 2")
     if kind not in content and ("thetas" in content or isinstance(content.get("weights"), dict)):
         raise ValueError(_WRONG_READER_MESSAGES[kind])
     valid_keys = (*_REQUIRED_KEYS[kind], *_OPTIONAL_KEYS[kind])
-    if unknown_keys := sorted(set(content) - set(valid_keys)):
-        raise ValueError(
-            f"unknown key {reprlib.repr(unknown_keys[0])}: the keys are format, {', '.join(valid_keys)}"
-        )
+    content = {key: value for key, value in content.items() if value is not None}
+    for key, value in content.items():
+        if key not in valid_keys:
+            raise ValueError(f"unknown key {reprlib.repr(key)}: the keys are format, {', '.join(valid_keys)}")
+        description, value_type, item_types = _SCHEMA[key]
+        if type(value) is not value_type or (item_types and any(type(x) not in item_types for x in value)):  # type: ignore[attr-defined]
+            raise ValueError(f"{key} must be {description}, but is {reprlib.repr(value)}")
     if missing_keys := sorted(set(_REQUIRED_KEYS[kind]) - set(content)):
         raise ValueError(f"the key {missing_keys[0]!r} is missing")
-    for key in content.keys() & {"thetas", "weights", "extra_weights"}:
-        if isinstance(content[key], dict) == (key == "thetas"):
-            expected = "a list of matrices" if key == "thetas" else "an object of names and numbers"
-            raise ValueError(f"{key} must be {expected}")
-    shape = content.get("example_shape", [])
-    if not isinstance(shape, list) or not all(type(size) is int and size > 0 for size in shape):
-        raise ValueError(f"example_shape must be a list of positive integers, but is {reprlib.repr(shape)}")
-    return content | {key: _validate_name_list(content.get(key), key) for key in _NAME_KEYS}
+    return content | {key: tuple(map(str, content[key])) if key in content else None for key in _NAME_KEYS}
 
 
-def _validate_name_list(names: Any, key: str) -> tuple[str, ...] | None:
-    if names is not None and not (
-        isinstance(names, list) and all(type(name) in (str, int) for name in names)
-    ):
-        raise ValueError(f"{key} must be a list of strings, but is {reprlib.repr(names)}")
-    return None if names is None else tuple(map(str, names))
+def _make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(content := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {reprlib.repr(key)} appears twice")
+    return content
 
 
-class _JsonObject(dict[str, Any]):
-    """A JSON object that rejects a repeated key."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        for key, value in pairs:
-            if key in self:
-                raise ValueError(f"the key {reprlib.repr(key)} appears twice")
-            self[key] = value
-
-
-def _parse_json(content: bytes) -> Any:
-    # Commas separate the numbers, so counting them rejects an oversized model without parsing it. A model
-    # within the limit has fewer than three to a weight, with its names and any zero bias column.
-    if (comma_count := content.count(b",")) > 3 * MAX_WEIGHTS:
+def _parse_json(text: bytes) -> dict[str, Any]:
+    """A JSON object, with its keys in lower case."""
+    # Counting commas rejects an oversized model unparsed: one within the limit has under three to a weight.
+    if (comma_count := text.count(b",")) > 3 * MAX_WEIGHTS:
         validate_weight_count(comma_count, "it holds about")
     try:
-        return json.loads(content, object_pairs_hook=_JsonObject)
-    except json.JSONDecodeError as error:
-        if not error.doc.strip():
-            raise ValueError("it is empty") from None
-        context = " ".join(error.doc[max(0, error.pos - 12) : error.pos + 12].split())
+        content = json.loads(text, object_pairs_hook=_make_object)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(
-            f"not valid JSON at line {error.lineno}, column {error.colno}, near {context!r}: {error.msg} "
-            "(JSON has no comments and no comma before ] or }, and writes numbers as in -0.5)"
+            f"not valid JSON, which has no comments and writes numbers as in -0.5: {error}"
         ) from None
-    except UnicodeDecodeError, RecursionError:
-        raise ValueError(
-            "not a model file, which is JSON text in UTF-8 or has a name that ends in .mat"
-        ) from None
+    if not isinstance(content, dict):
+        raise ValueError('expected a JSON object such as {"activations": […], "thetas": […]}')
+    return _make_object([(key.lower(), value) for key, value in content.items()])

@@ -75,7 +75,7 @@ def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
             "in __init__, or call the model once beforehand"
         )
     # Equal outputs do not show a counter whose effect comes late, and random outputs show nothing.
-    changed_paths = [path for path, x in walk_model(model) if _differs(attributes.get(path, x), x)]
+    changed_paths = [path for path, x in walk_model(model) if _has_changed(attributes.get(path, x), x)]
     for path in changed_paths:
         _replace_attribute(model, path, _WriteOnly())
     with suppress(TypeError, AttributeError, ValueError):
@@ -91,7 +91,7 @@ def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
     )
 
 
-def _differs(before: Any, after: Any) -> bool:
+def _has_changed(before: Any, after: Any) -> bool:
     is_scalar = isinstance(before, (Real, str)) and isinstance(after, (Real, str))
     return before != after if is_scalar else before is not after
 

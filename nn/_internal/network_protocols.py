@@ -16,6 +16,7 @@ lazy from nn.network import Layer, Neuron
 
 type HiddenActivations = Activation | Sequence[Activation]
 
+_BUILTIN_MODULE = "nn.network"
 _METHOD_NAMES = {"__call__", "forward", "compute_weighted_sum", "list_weights", "parameters"}
 
 
@@ -43,22 +44,23 @@ class BuiltinModule(Module):
 
     def _is_unmodified(self) -> bool:
         """Whether it computes as network.py says, and has no parameters but its weights."""
-        cls, attributes = type(self), vars(self)
-        if cls.__module__ != "nn.network":  # a subclass may add methods, and attributes that hold no Value
-            methods = [getattr(cls, name) for name in _METHOD_NAMES if hasattr(cls, name)]
-            additions = {
-                name: x for name, x in attributes.items() if name not in ("layers", "neurons", "w", "b")
-            }
-            if any(not method.__module__.startswith("nn.") for method in methods):
-                return False
-            if any(isinstance(x, Value) and not x.parents for _, x in parameter_tree.walk_model(additions)):
-                return False
+        if type(self).__module__ != _BUILTIN_MODULE and _adds_behavior(self):
+            return False
         if callable(self._activation) and parameter_tree.is_model_part(self._activation):
             return False
-        parts = attributes.get("layers" if isinstance(self, MLPProtocols) else "neurons", ())
-        return _METHOD_NAMES.isdisjoint(attributes) and all(
-            type(part).__module__ == "nn.network" and part._is_unmodified() for part in parts
+        parts = vars(self).get("layers" if isinstance(self, MLPProtocols) else "neurons", ())
+        return _METHOD_NAMES.isdisjoint(vars(self)) and all(
+            type(part).__module__ == _BUILTIN_MODULE and part._is_unmodified() for part in parts
         )
+
+
+def _adds_behavior(model: BuiltinModule) -> bool:
+    """Whether an instance of a subclass overrides a method of the computation, or holds other leaves."""
+    methods = [getattr(type(model), name) for name in _METHOD_NAMES if hasattr(type(model), name)]
+    additions = {name: x for name, x in vars(model).items() if name not in ("layers", "neurons", "w", "b")}
+    return any(not method.__module__.startswith("nn.") for method in methods) or any(
+        isinstance(x, Value) and not x.parents for _, x in parameter_tree.walk_model(additions)
+    )
 
 
 def _format_bias_option(neuron: NeuronProtocols) -> str:
@@ -77,7 +79,7 @@ class NeuronProtocols(BuiltinModule):
         return self._activation
 
     def _get_input_width(self) -> int | None:
-        return len(self.w) if type(self).__module__ == "nn.network" else None
+        return len(self.w) if type(self).__module__ == _BUILTIN_MODULE else None
 
     def __repr__(self) -> str:
         return f"Neuron({len(self.w)}, {get_activation_name(self._activation)!r}{_format_bias_option(self)})"
@@ -94,7 +96,7 @@ class LayerProtocols(BuiltinModule):
         return self._activation
 
     def _get_input_width(self) -> int | None:
-        return len(self.neurons[0].w) if type(self).__module__ == "nn.network" else None
+        return len(self.neurons[0].w) if type(self).__module__ == _BUILTIN_MODULE else None
 
     def __repr__(self) -> str:
         neuron, name = self.neurons[0], get_activation_name(self._activation)
@@ -254,7 +256,7 @@ class MLPProtocols(BuiltinModule):
         return [parameter for layer in self.layers for parameter in layer.parameters()]
 
     def _get_input_width(self) -> int | None:
-        return self.sizes[0] if type(self).__call__.__module__ == "nn.network" else None
+        return self.sizes[0] if type(self).__call__.__module__ == _BUILTIN_MODULE else None
 
     def __repr__(self) -> str:
         *hidden_names, output = map(get_activation_name, self.activations)

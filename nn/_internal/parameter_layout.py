@@ -2,9 +2,9 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -21,32 +21,22 @@ class LayerIndexError(KeyError, IndexError):
         return str(self.args[0])
 
 
-class ByLayer(Mapping[int, Array]):
+class ByLayer(frozendict[int, Array]):
     """Read-only arrays keyed by layer number, as in `theta[1]` or `delta[2]`."""
 
-    def __init__(self, name: str, arrays: Iterable[Array], first: int = 1) -> None:
-        self._name = name
-        self._arrays = {l: make_read_only(array) for l, array in enumerate(arrays, first)}
+    _name: str
 
-    def __getitem__(self, l: int) -> Array:
-        if not is_integer(l) or l not in self._arrays:
-            valid_keys = ", ".join(f"{self._name}[{k}]" for k in self)
-            raise LayerIndexError(
-                f"there is no {self._name}[{l!r}]: layers count from 1, and there are only {valid_keys}"
-            )
-        return self._arrays[l]
+    def __new__(cls, name: str, arrays: Iterable[Array], first: int = 1) -> Self:
+        mapping = super().__new__(cls, enumerate(map(make_read_only, arrays), first))
+        mapping._name = name
+        return mapping
 
-    def __setitem__(self, l: int, array: object) -> None:
-        raise TypeError(
-            f"{self._name} is read-only: set weights with net.roll(vector) or net.weight(l, j, i).data, "
-            "or make a network with MLP.from_theta"
-        )
+    def __missing__(self, l: object) -> NoReturn:
+        valid_keys = ", ".join(f"{self._name}[{k}]" for k in self)
+        raise LayerIndexError(f"there is no {self._name}[{l!r}]: layers count from 1, with only {valid_keys}")
 
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
+    def __setitem__(self, l: int, array: object) -> NoReturn:
+        raise TypeError(f"{self._name} is read-only: use net.roll(vector) or net.weight(l, j, i).data = …")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ByLayer, (self._name, list(self.values()), min(self))  # a copy is read-only too
@@ -142,26 +132,18 @@ def convert_weights_to_thetas(weights: Any, biases: Any, transposed: bool = Fals
     weights = _list_layer_arrays(weights, "weights")
     biases = [None] * len(weights) if biases is None else _list_layer_arrays(biases, "biases")
     if len(weights) != len(biases):
-        raise ValueError(
-            f"got {len(weights)} weight matrices and {len(biases)} bias vectors: each layer has one"
-        )
-    input_axis, output_axis = ("column", "row") if transposed else ("row", "column")
-    layout = (
-        "with transposed=True, W is outputs × inputs"
-        if transposed
-        else "W is inputs × outputs, or outputs × inputs with transposed=True"
-    )
+        raise ValueError(f"got {len(weights)} weight matrices and {len(biases)} bias vectors")
     thetas: list[Array] = []
     for k, (matrix, vector) in enumerate(zip(weights, biases), 1):
         W = _convert_to_matrix(matrix, f"W[{k}]")
         W = W.T if transposed else W
         B = np.zeros(W.shape[1]) if vector is None else convert_to_array(vector, f"B[{k}]")
-        if thetas and len(W) != len(thetas[-1]):
-            raise ValueError(f"W[{k}] has {len(W)} {input_axis}s but needs {len(thetas[-1])}: {layout}")
-        if B.size != W.shape[1] or B.squeeze().ndim > 1:
+        n_in = len(thetas[-1]) if thetas else len(W)
+        if W.shape != (n_in, B.size) or B.squeeze().ndim > 1:
             raise ValueError(
-                f"B[{k}] has shape {B.shape} but needs {W.shape[1]} numbers, "
-                f"one for each {output_axis} of W[{k}]: {layout}"
+                f"W[{k}] has shape {np.shape(matrix)} and B[{k}] has shape {B.shape}, for a layer of {n_in} "
+                "inputs: W must be inputs × outputs, or outputs × inputs with transposed=True, and B a "
+                "vector with a number for each output"
             )
         thetas.append(np.column_stack([B.ravel(), W.T]))
     return thetas

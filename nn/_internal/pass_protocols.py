@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+import autodiff
 from autodiff import Value
 from autodiff.formatting import format_count
 from autodiff.trees import flatten_tree
@@ -43,6 +44,12 @@ class PassProtocols:
             self._tables = (tabulator or PassTabulator(self._problem)).tabulate_examples(self._theta)
         return pass_table.gather_numbers(self._problem, self._tables)
 
+    def _differentiate_penalty(self, tabulator: PassTabulator | None) -> tuple[float, Any]:
+        if tabulator:  # it serves many passes, so compiling pays
+            return tabulator.penalty_objective(self._theta)
+        table = autodiff.tabulate(lambda nodes, _: [self._problem.penalty(nodes)], self._theta, [[0.0]])
+        return table.values.item(), table.gradient
+
     def _store_arrays(self, numbers: PassNumbers) -> None:
         self.losses, self._unrolled_Delta = (
             make_read_only(np.asarray(numbers.losses)),
@@ -67,15 +74,11 @@ class PassProtocols:
     dW = cached_property(lambda self: ByLayer("dW", (D[:, 1:].T for D in self.D.values())))
     dB = cached_property(lambda self: ByLayer("dB", (D[:, 0] for D in self.D.values())))
 
-    @property
-    def values(self) -> RecordedArrays:
-        """The data of the nodes that `nn.record` received, by name."""
-        return RecordedArrays({name: values for name, (values, _) in self._recorded_groups.items()})
+    def _get_recorded_arrays(self, index: int) -> RecordedArrays:
+        return RecordedArrays({name: make_read_only(x[index]) for name, x in self._recorded_groups.items()})
 
-    @property
-    def grads(self) -> RecordedArrays:
-        """∂loss/∂node for the nodes that `nn.record` received, by name."""
-        return RecordedArrays({name: grads for name, (_, grads) in self._recorded_groups.items()})
+    values = cached_property(lambda self: self._get_recorded_arrays(0))
+    grads = cached_property(lambda self: self._get_recorded_arrays(1))
 
     @cached_property
     def net(self) -> Any:

@@ -84,8 +84,8 @@ def build_graph(problem: Problem, theta: Array, row: int) -> ExampleGraph:
 class PassTabulator:
     """A problem's tables and λ term at any θ. A large job is compiled, once for all θ."""
 
-    def __init__(self, problem: Problem, compiles_penalty: bool = False) -> None:
-        self._problem, self._compiles_penalty = problem, compiles_penalty
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
         self._layout: ColumnLayout | None = None
         self._tabulator = autodiff.Tabulator(
             self._list_nodes, problem.X, problem.Y, user_code=problem.user_code
@@ -98,14 +98,8 @@ class PassTabulator:
             return [build_graph(self._problem, theta, row).table for row in range(len(self._problem.X))]
         return [ExampleTable(self._layout or {}, table.values, table.grads, table.gradient)]
 
-    def differentiate_penalty(self, theta: Array) -> tuple[float, Array]:
-        if self._compiles_penalty:
-            return self._penalty_objective(theta)
-        table = autodiff.tabulate(lambda nodes, _: [self._problem.penalty(nodes)], theta, [[0.0]])
-        return table.values.item(), table.gradient
-
     @cached_property
-    def _penalty_objective(self) -> autodiff.Objective:
+    def penalty_objective(self) -> autodiff.Objective:
         problem = self._problem  # the penalty is the mean over one unused row
         return autodiff.Objective(
             lambda theta, _: problem.penalty(theta), len(problem.theta), [[0.0]], user_code=(), quiet=True

@@ -1,38 +1,24 @@
 """`nn.record`, and the collection of recorded nodes while a model runs."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import autodiff
 from autodiff import Operand, Value
 from autodiff.trees import flatten_tree, unflatten_tree
-from nn._internal.parameter_layout import make_read_only
 from nn._internal.validation import Array
 
 type RecordedNodes = dict[str, list[list[Any]]]  # name → calls → nodes
 type CallKey = tuple[str, int]
 
 
-class RecordedArrays(Mapping[str, Array]):
+class RecordedArrays(frozendict[str, Array]):
     """Read-only arrays keyed by the names given to `record`."""
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays = arrays
-
-    def __getitem__(self, name: str) -> Array:
-        if name not in self._arrays:
-            raise KeyError(
-                f"the model did not call nn.record({name!r}, …); the recorded names are {list(self)}"
-            )
-        return make_read_only(self._arrays[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(f"the model did not call nn.record({name!r}, …); the recorded names are {list(self)}")
 
     def __repr__(self) -> str:
         return f"<recorded arrays with shapes { ({name: array.shape for name, array in self.items()}) }>"

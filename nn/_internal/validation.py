@@ -14,6 +14,7 @@ from nn._internal import frames
 
 type Array = NDArray[np.float64]
 
+_NUMBER_TYPES = Real, Decimal, np.bool_
 MAX_DENSE_ENTRIES = 500_000_000
 ONE_HOT_HINT = "if these are class labels, pass nn.one_hot(labels) instead"
 
@@ -43,15 +44,12 @@ def convert_to_array(data: Any, name: str, text_hint: str = "") -> Array:
     if array.dtype.kind not in "biuf":
         is_datetime = array.dtype.kind in "mM"
         array = np.asarray(data, dtype=object)  # one string has converted every number to a string
-        invalid_types = {
-            t for t in set(map(type, array.flat)) if not issubclass(t, (Real, Decimal, np.bool_))
-        }
+        invalid_types = {t for t in set(map(type, array.flat)) if not issubclass(t, _NUMBER_TYPES)}
         if invalid_types or is_datetime:
             invalid_entries = ((i, x) for i, x in np.ndenumerate(array) if type(x) in invalid_types)
             index, entry = next(invalid_entries, ((), data))
-            raise ValueError(
-                f"{name} has {_describe_non_number(entry, _format_index(data, index), text_hint)}"
-            )
+            location = _format_index(data, index)
+            raise ValueError(f"{name} has {_describe_non_number(entry, location, text_hint)}")
     if array.dtype != np.float32:  # float32 widens exactly, so its conversion can wait
         try:
             array = array.astype(float, copy=False)
@@ -75,9 +73,8 @@ def _describe_non_number(entry: object, location: str, text_hint: str) -> str:
 
 def _format_index(data: Any, index: tuple[int, ...]) -> str:
     if len(index) != 2:
-        return (
-            f" at {'row' if hasattr(data, 'iloc') or len(index) > 2 else 'index'} {index[0]}" if index else ""
-        )
+        noun = "row" if hasattr(data, "iloc") or len(index) > 2 else "index"
+        return f" at {noun} {index[0]}" if index else ""
     column = repr(list(data.columns)[index[1]]) if hasattr(data, "columns") else index[1]
     return f" at row {index[0]}, column {column}"
 
@@ -87,12 +84,9 @@ def _make_ragged_error(rows: Any, name: str) -> ValueError:
     for i, length in enumerate(lengths):
         if length != lengths[0]:
             return ValueError(
-                f"the rows of {name} differ in length: row 0 has {lengths[0]} numbers and "
-                f"row {i} has {length}"
+                f"the rows of {name} differ in length: row 0 has {lengths[0]}, row {i} has {length}"
             )
-    return ValueError(
-        f"{name} mixes numbers and lists, or lists of different lengths: expected rows of numbers"
-    )
+    return ValueError(f"{name} mixes numbers and lists, or lists of different lengths")
 
 
 def make_empty_error(array: Array, name: str) -> ValueError:

@@ -85,7 +85,7 @@ INVALID_X = {
     "no rows": ([], "no rows"),
     "no rows left": (np.ones((0, 2)), "no rows"),
     "no rows left in a frame": (make_frame(pd.array([None, None], dtype="Int64")).dropna(), "no rows"),
-    "ragged": ([[1, 2], [3]], "row 0 has 2 numbers and row 1 has 1"),
+    "ragged": ([[1, 2], [3]], "row 0 has 2, row 1 has 1"),
     "nan": (append_entry(math.nan), "NaN.*row 4, column 1"),
     "infinity": (append_entry(math.inf), "infinite.*row 4, column 1"),
     "None": (append_entry(None), "missing.*row 4, column 1"),

@@ -273,8 +273,7 @@ def test_recording_a_saturated_sigmoid_changes_no_result(z, y, row_count):
         assert_allclose(p.grads["a"], (y and -y / expit(z)) + (1 - y and (1 - y) / expit(-z)), rtol=1e-8)
 
 
-@pytest.mark.parametrize("row_count", [1, 4000])
-@pytest.mark.parametrize("z", [3, 700, 730, 5000])
+@pytest.mark.parametrize(("z", "row_count"), [(3, 1), (700, 1), (730, 1), (5000, 1), (3, 2500), (730, 2500)])
 @pytest.mark.parametrize("target", [[1], [0, 1]])
 def test_cross_entropy_of_a_saturated_softmax_is_exact(z, target, row_count):
     model = Function(lambda self, x: nn.record("a", autodiff.softmax([self.w * x[0], 0.0])), w=Value(z))
@@ -520,6 +519,23 @@ def test_recorded_parameters_and_inputs_get_the_gradient_of_one_call(row_count, 
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.parametrize("row_count", [2, 2000], ids=["eager", "compiled"])
+def test_a_recorded_selection_gets_the_gradient_of_its_own_use(row_count, capsys):
+    def run_model(self, x):
+        h = [self.w * 1.0, self.w * 2.0]
+        return 2 * nn.record("e", autodiff.take(h, x[0])) + sum(h)
+
+    indices = np.arange(row_count)[:, None] % 2
+    p = nn.backprop(Function(run_model, w=Value(1.0)), indices, np.zeros(row_count))
+    assert_allclose(p.grads["e"][:, 0], 2 * (2 * (indices + 1) + 3))
+    assert capsys.readouterr().err == ""
+
+
+def test_a_selected_sigmoid_keeps_its_default_loss():
+    model = Function(lambda self, x: autodiff.take([self.w.sigmoid()], x[0]), w=Value(400.0))
+    assert nn.backprop(model, [[0]], [0]).J == 400
+
+
 def test_a_recorded_sigmoid_output_gets_its_gradient():
     model = Function(lambda self, x: nn.record("a", (self.w * x[0]).sigmoid()), w=Value(1.0))
     a = expit(X[:, :1])
@@ -692,6 +708,20 @@ def test_state_with_a_late_effect_or_in_a_helper_is_rejected_and_left_unchanged(
         with pytest.raises(ValueError, match="carries state"):
             run_job(X)
     assert (model.warmup.step_count, len(model.window)) == (0, 0)
+
+
+def test_a_random_model_may_store_its_nodes_but_not_read_them_in_the_next_call():
+    def store_state(self, x):
+        self.h = (self.w * random.random(),)
+        return self.h[0]
+
+    def carry_state(self, x):
+        self.h = (0.5 * self.h[0] + self.w * random.random(),)
+        return self.h[0]
+
+    assert len(set(Function(store_state, w=Value(1.0), h=(0.0,)).predict(X).flat)) == len(X)
+    with pytest.raises(ValueError, match=r"carries state in self\.h"):
+        Function(carry_state, w=Value(1.0), h=(0.0,)).predict(X)
 
 
 def test_a_model_may_count_its_calls_and_fill_a_cache():

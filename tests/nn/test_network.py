@@ -204,7 +204,7 @@ def test_invalid_thetas_are_named_in_the_error(thetas, cause):
     [
         ([np.ones((2, 3))], [np.ones(3), np.ones(1)], "1 weight matrices and 2 bias"),
         ([np.ones((3, 2))], [np.ones(3)], "inputs × outputs"),
-        ([np.ones((2, 3)), np.ones((2, 3))], [np.ones(3)] * 2, r"W\[2\] has 2 rows but needs 3"),
+        ([np.ones((2, 3)), np.ones((2, 3))], [np.ones(3)] * 2, r"W\[2\] has shape \(2, 3\).*3 inputs"),
         ([np.ones((2, 4))], [np.ones((2, 2))], r"B\[1\] has shape \(2, 2\)"),
     ],
 )

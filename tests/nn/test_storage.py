@@ -70,7 +70,7 @@ def test_a_saved_file_is_plain_json_with_a_row_of_theta_to_a_line(tmp_path):
 
 
 def test_a_file_from_version_0_1_loads_and_is_saved_again_unchanged(tmp_path):
-    original_path = Path(__file__).with_name("model_format_1.json")
+    original_path = Path(__file__).parent / "released_files" / "model_format_1.json"
     net = nn.load(original_path)
     assert list_thetas(net) == [[[0.1, -0.25, 1 / 3], [1e-20, 2, -7.5]], [[0.5, -1, 1], [0, 0.3, -0.7]]]
     assert (net.activations, net.has_bias) == (["tanh", "softmax"], True)
@@ -191,7 +191,7 @@ def test_keys_and_names_match_in_any_letter_case(tmp_path):
 
 INVALID_MODELS = {
     "newer format": ({**MODEL, "format": 3, "layers": []}, "format 3"),
-    "format as text": ({**MODEL, "format": "2"}, "the number 1 or 2"),
+    "format as text": ({**MODEL, "format": "2"}, "the numbers 1 and 2"),
     "too few names": ({**MODEL, "feature_names": ["a"]}, "1 names, but there are 2 inputs"),
     "too many classes": ({**MODEL, "class_names": list("abc")}, "3 names, but there are 1 outputs"),
     "names as text": ({**MODEL, "feature_names": "ab"}, "list of strings"),
@@ -202,7 +202,7 @@ INVALID_MODELS = {
     "no activations": ({"thetas": THETAS}, "'activations' is missing"),
     "no object": (THETAS, "JSON object"),
     "too few activations": ({**MODEL, "activations": ["tanh"]}, "each of the 2"),
-    "one activation for all": ({**MODEL, "activations": "tanh"}, "each of the 2"),
+    "one activation for all": ({**MODEL, "activations": "tanh"}, "a list with one name"),
     "unknown activation": ({**MODEL, "activations": ["tanh", "sigmiod"]}, "'sigmiod'"),
     "hidden softmax": ({**MODEL, "activations": ["softmax", "tanh"]}, "output layer only"),
     "no bias column": ({**MODEL, "thetas": [THETAS[0], [[8, 9]]]}, "Theta2 has 2 columns, but needs 3"),
@@ -211,10 +211,10 @@ INVALID_MODELS = {
     "text": ({**MODEL, "thetas": [THETAS[0], [[7, "8", 9]]]}, "Theta2.*'8' at row 0, column 1"),
     "null": ({**MODEL, "thetas": [THETAS[0], [[7, None, 9]]]}, "Theta2.*missing.*row 0, column 1"),
     "infinity": ({**MODEL, "thetas": [THETAS[0], [[7, np.inf, 9]]]}, "Theta2.*infinite"),
-    "a typeset minus": ('{"thetas": [[[1, −2]]]}', "near .*−2"),
+    "a typeset minus": ('{"thetas": [[[1, −2]]]}', "as in -0.5.*column 18"),
     "a trailing comma": ('{\n"thetas": [[[1, 2,]]]}', "line 2"),
     "a key twice": ('{"thetas": [], "Thetas": []}', "twice"),
-    "deep nesting": ("[" * 100_000, "not a model file"),
+    "deep nesting": ("[" * 100_000, "not valid JSON"),
 }
 
 
@@ -251,19 +251,19 @@ def test_an_invalid_mat_file_gets_one_line_with_the_file_and_the_cause(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("header", "format_name"),
+    "header",
     [
-        (b"# Created by Octave 9.4.0\n# name: Theta1\n# type: matrix\n", "Octave's text format"),
-        (b"Octave-1-L\x00\x06\x00\x00\x00Theta1", "Octave's -binary format"),
-        (b" 1.00000000e+00 2.00000000e+00\n", "-ascii"),
-        (b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM", "-v7.3 format"),
-        (b"\x89HDF\r\n\x1a\n", "HDF5"),
+        b"# Created by Octave 9.4.0\n# name: Theta1\n# type: matrix\n",
+        b"Octave-1-L\x00\x06\x00\x00\x00Theta1",
+        b" 1.00000000e+00 2.00000000e+00\n",
+        b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM",
+        b"\x89HDF\r\n\x1a\n",
     ],
 )
-def test_an_unsupported_mat_format_is_named_with_the_remedy(tmp_path, header, format_name):
+def test_an_unsupported_mat_format_gets_the_remedy(tmp_path, header):
     (path := tmp_path / "w.mat").write_bytes(header.ljust(512))
     for read in (nn.load, read_data):
-        assert_rejected(read, path, f"{format_name}.*-v7$")
+        assert_rejected(read, path, "not a supported .mat format.*-v7$")
 
 
 def test_an_oversized_model_is_rejected_before_it_is_parsed(tmp_path):
