@@ -76,8 +76,7 @@ def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
         )
     # Equal outputs do not show a counter whose effect comes late, and random outputs show nothing.
     changed_paths = [path for path, x in walk_model(model) if _has_changed(attributes.get(path, x), x)]
-    for path in changed_paths:
-        _replace_attribute(model, path, _WriteOnly())
+    _make_write_only(model, changed_paths)
     with suppress(TypeError, AttributeError, ValueError):
         if _WriteOnly not in map(type, compute_data(model, 0)) and (
             is_equal or find_nondeterminism(lambda: np.array(compute_data(make_model(), 0)), [make_model()])
@@ -92,14 +91,22 @@ def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
 
 
 def _has_changed(before: Any, after: Any) -> bool:
-    is_scalar = isinstance(before, (Real, str)) and isinstance(after, (Real, str))
-    return before != after if is_scalar else before is not after
+    if before is after:  # an array that changes in place is judged by the outputs
+        return False
+    before, after = (x.data if isinstance(x, Value) else x for x in (before, after))
+    return isinstance(after, (Real, str, np.ndarray)) and not np.array_equal(before, after)
 
 
-def _replace_attribute(model: Any, path: TreePath, replacement: Any) -> None:
-    while isinstance(owner := get_subtree(model, path[:-1]), tuple):
-        path = path[:-1]
-    if isinstance(path[-1], Attribute):
-        object.__setattr__(owner, path[-1].name, replacement)
-    else:
-        owner[path[-1]] = replacement
+def _make_write_only(model: Any, paths: list[TreePath]) -> None:
+    targets = []
+    for path in paths:
+        while not isinstance(path[-1], Attribute) and not hasattr(
+            get_subtree(model, path[:-1]), "__setitem__"
+        ):
+            path = path[:-1]  # a tuple is replaced whole
+        targets.append((get_subtree(model, path[:-1]), path[-1]))
+    for owner, key in targets:
+        if isinstance(key, Attribute):
+            object.__setattr__(owner, key.name, _WriteOnly())
+        else:
+            owner[key] = _WriteOnly()

@@ -519,7 +519,7 @@ def test_recorded_parameters_and_inputs_get_the_gradient_of_one_call(row_count, 
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("row_count", [2, 2000], ids=["eager", "compiled"])
+@pytest.mark.parametrize("row_count", [2, 4000], ids=["eager", "compiled"])
 def test_a_recorded_selection_gets_the_gradient_of_its_own_use(row_count, capsys):
     def run_model(self, x):
         h = [self.w * 1.0, self.w * 2.0]
@@ -712,11 +712,11 @@ def test_state_with_a_late_effect_or_in_a_helper_is_rejected_and_left_unchanged(
 
 def test_a_random_model_may_store_its_nodes_but_not_read_them_in_the_next_call():
     def store_state(self, x):
-        self.h = (self.w * random.random(),)
+        self.h = (self.w * random.random(), [random.random()])
         return self.h[0]
 
     def carry_state(self, x):
-        self.h = (0.5 * self.h[0] + self.w * random.random(),)
+        self.h = (0.5 * self.h[0] + self.w * random.random(), [random.random()])
         return self.h[0]
 
     assert len(set(Function(store_state, w=Value(1.0), h=(0.0,)).predict(X).flat)) == len(X)
@@ -728,9 +728,10 @@ def test_a_model_may_count_its_calls_and_fill_a_cache():
     def scale_input(self, x):
         self.call_count += 1
         self.last_mask = [random.random() < 2]
+        self.buffer = np.zeros_like(self.buffer) + x[0]
         return self.w * self.cache.setdefault(x[0], 2 * x[0]) * self.last_mask[0]
 
-    model = Function(scale_input, w=Value(3.0), call_count=0, cache={})
+    model = Function(scale_input, w=Value(3.0), call_count=0, cache={}, buffer=np.zeros(2))
     assert_allclose(model.predict(X), 6 * X[:, :1])
     assert_allclose(nn.backprop(model, X, Y, lambda a, y: a[0]).grad, [2 * X[:, 0].mean()])
 
