@@ -57,8 +57,8 @@ def work_by_hand(p, r, every_step=True, mistake=None, lr=0.5):
         a_gradient = terms[..., 0] if mistake == "single_path" else step(terms.sum(2))
         delta[l] = r(a_gradient if mistake == "missing_slope" else a_gradient * derivative[l])
     Delta = {l: r(step(delta[l + 1][:, :, None] * inputs[l][:, None]).sum(0)) for l in theta}
-    penalised = {l: t * (np.arange(t.shape[1]) >= (mistake != "regularised_bias")) for l, t in theta.items()}
-    D = {l: r(step(Delta[l] / m) + step(p.lam / m * penalised[l])) for l in theta}
+    penalized = {l: t * (np.arange(t.shape[1]) >= (mistake != "regularised_bias")) for l, t in theta.items()}
+    D = {l: r(step(Delta[l] / m) + step(p.lam / m * penalized[l])) for l in theta}
     new = {l: r(theta[l] - step(lr * D[l])) for l in theta}
     del a[1]
     return {

@@ -53,17 +53,18 @@ class Marking:
     @cached_property
     def units(self) -> Array:
         """The value of the last digit to which each entry is held."""
-        return np.array(list(map(self._get_unit, self.submission.entries))) / abs(self.factors)
+        entries = self.submission.entries
+        magnitudes = np.array([entry.value if entry.digits else entry.expected for entry in entries])
+        units = compute_hull(0 * magnitudes, *self.precision.list_units(magnitudes, min_count=0)).high
+        units = units if self.is_precision_required else np.array(list(map(self._get_unit, entries, units)))
+        return units / abs(self.factors)
 
-    def _get_unit(self, entry: Entry) -> float:
-        unit = max(self.precision.list_units(entry.value if entry.digits else entry.expected, min_count=0))
-        if self.is_precision_required:
-            return float(unit)
-        own_unit = 10.0**-entry.decimals
+    def _get_unit(self, entry: Entry, common_unit: float) -> float:
+        unit = 10.0**-entry.decimals
         if not entry.is_text and entry.is_unchanged_weight:  # the float 0.6 may stand for 0.6000
-            return float(min(own_unit, unit, 0.01))
+            return min(unit, common_unit, 0.01)
         shows_precision = entry.digits > 1 or (entry.is_text and entry.digits and entry.decimals > 0)
-        return own_unit if self.allows_shorter_entries and shows_precision else float(min(own_unit, unit))
+        return unit if self.allows_shorter_entries and shows_precision else min(unit, common_unit)
 
     def get_written_bounds(self, is_truncating: bool) -> Interval:
         """The numbers that are written as each entry. Those cut off to 0.202 are in [0.202, 0.203)."""
@@ -192,7 +193,8 @@ def generate_roundings(marking: Marking) -> Iterator[Marking]:
     strict, shorter = (replace(marking, allows_shorter_entries=flag) for flag in (False, True))
     for candidate in [strict] if np.array_equal(shorter.units, strict.units) else [strict, shorter]:
         for is_truncating in False, True:
-            yield replace(candidate, precision=replace(marking.precision, is_truncating=is_truncating))
+            rounding = replace(candidate, precision=replace(marking.precision, is_truncating=is_truncating))
+            yield marking if rounding == marking else rounding  # which has its results cached
 
 
 def _generate_conventions(marking: Marking) -> Iterator[Marking]:

@@ -75,7 +75,8 @@ class NumbersReport(Report):
             status = _NOT_A_NUMBER
         elif marking.correct_flags[k]:
             is_coarse = marking.precision.is_too_coarse and not marking.is_precision_required
-            status = _TOO_FEW_DIGITS if is_coarse and not math.isclose(entry.value, expected) else "ok"
+            is_short = min(entry.digits, entry.decimals) < 2 and not math.isclose(entry.value, expected)
+            status = _TOO_FEW_DIGITS if is_coarse and is_short else "ok"
         elif is_carried:
             status = "wrong, but follows from the above"
         elif (

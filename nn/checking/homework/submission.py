@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _POWER_OF_TEN = re.compile(r"[×x*·]10\^")
 type Position = tuple[Key, tuple[int, ...]]  # a quantity, and an index into its array of expected numbers
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Entry:
     """One cell of a submission, beside the right number. `number` is NaN if the cell is not a number."""
 
@@ -40,15 +41,15 @@ class Entry:
     expected: float
     is_unchanged_weight: bool  # a new weight that equals the old one
 
-    @property
+    @cached_property
     def value(self) -> float:
         return float(self.number)
 
-    @property
+    @cached_property
     def decimals(self) -> int:
         return 0 if self.number.is_nan() else max(-300, min(-int(self.number.as_tuple().exponent), 300))
 
-    @property
+    @cached_property
     def digits(self) -> int:
         """The count of significant digits, which is 0 for a zero or a NaN."""
         return len(self.number.as_tuple().digits) if self.value else 0
@@ -162,6 +163,9 @@ def _get_expected_numbers(p: Pass, lr: float | None, keys: Iterable[Key]) -> dic
 
 def _pair_cells(values: Any, layouts: list[Any], label: str) -> Iterator[tuple[Position | None, Any]]:
     """Each cell with its position in the layout of its shape. A vector may be flat, a row or a column."""
+    values = values.tolist() if np.ma.isMaskedArray(values) else values  # which gives None for the gaps
+    if getattr(values, "dtype", None) == np.float32:  # widening it would add digits
+        values = np.strings.mod("%.6g", values).astype(float)
     if isinstance(values, (list, tuple)) and (rows := [row for row in values if np.ndim(row) == 1]):
         values = [[None] * len(rows[0]) if row is None else row for row in values]
     cells = np.array(values, dtype=object)

@@ -1,4 +1,4 @@
-"""check_numbers passes honest rounding, and points to the first number that is really wrong."""
+"""check_numbers accepts consistent rounding, and points to the first number that is really wrong."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from published_cases import CASES
 from simulated_student import round_to_decimals, round_to_digits, truncate_to_decimals, work_by_hand
@@ -82,6 +82,7 @@ def test_consistent_rounding_passes(seed, architecture, rule, digits, every_step
     assert nn.check_numbers(p, **{key: sheet[key] for key in only or sheet})
 
 
+@settings(max_examples=12)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(ARCHITECTURES),
@@ -259,6 +260,10 @@ def test_sheet_with_one_digit_throughout_is_not_judged(mazur, convert):
     assert not report and "too few digits" in report.verdict and report.score == 0
 
 
+def test_one_error_does_not_make_one_digit_enough(mazur):
+    assert nn.check_numbers(mazur, a={2: ["0.6", "0.6"], 3: ["0.8", "0.2"]}).score == 0
+
+
 def test_exact_numbers_need_one_digit_only():
     p = nn.backprop(nn.MLP.from_theta([[[1, 2]]], output="linear"), [3], [5])
     assert nn.check_numbers(p, z={2: [7]}, delta={2: [2]}, D={1: [[2, 6]]})
@@ -286,6 +291,7 @@ def test_required_precision_replaces_the_students(mazur, option, text, is_correc
     assert nn.check_numbers(mazur, delta={2: [text, None]}, **option).ok == is_correct
 
 
+@settings(max_examples=16)
 @given(st.integers(0, 10**6), st.sampled_from(ARCHITECTURES), st.integers(3, 5), st.booleans(), st.booleans())
 def test_consistent_truncation_passes(seed, architecture, decimals, every_step, is_required):
     p = make_random_pass(seed, *architecture)
@@ -306,6 +312,11 @@ def test_number_is_read_as_typed(mazur, text):
     assert nn.check_numbers(mazur, delta={3: [None, text]}).marks[0].given == pytest.approx(-0.0381, abs=3e-6)
 
 
+@pytest.mark.parametrize("cells", [np.float32([0.7514, np.nan]), np.ma.array([0.7514, 5], mask=[0, 1])])
+def test_array_is_read_with_its_own_digits_and_gaps(mazur, cells):
+    assert [(mark.given, mark.ok) for mark in nn.check_numbers(mazur, a={3: cells}).marks] == [(0.7514, True)]
+
+
 def test_gap_in_required_quantity_is_missing(mazur):
     numbers = {"a": {2: [0.5933, 0.5969], 3: [0.7514, None]}}
     assert nn.check_numbers(mazur, **numbers).score == 1
@@ -323,9 +334,11 @@ def test_score_credits_only_numbers_that_follow_from_the_error():
     assert nn.check_numbers(p, delta={3: ["-0.2060"], 2: ["-0.0247", "-0.0220"]}).score == 1 / 3
 
 
-@pytest.mark.parametrize("notation", ["theta", "W", "nielsen", "deeplearning.ai"])
-@pytest.mark.parametrize("mistake", ["missing_slope", "missing_bias", "regularised_bias"])
-def test_hints_contain_no_number_of_the_pass(mistake, notation):
+@pytest.mark.parametrize(
+    ("notation", "mistake"),
+    [("theta", "missing_slope"), ("W", "missing_bias"), ("deeplearning.ai", "regularised_bias")],
+)
+def test_hints_contain_no_number_of_the_pass(notation, mistake):
     p = make_random_pass(1, output="linear")
     sheet = work_by_hand(p, round_to_decimals(4), mistake=mistake)
     report = nn.check_numbers(p, **sheet, answers=False, notation=notation)

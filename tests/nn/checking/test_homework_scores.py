@@ -145,3 +145,12 @@ def test_mean_that_is_taken_twice_is_a_mistake():
 def test_mistake_in_the_loss_is_named(name, factor, mistake):
     p = make_exercise(name)
     assert nn.check_numbers(p, J=f"{p.J * factor:.5f}").mistakes == [mistake]
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".md", ".tex", ".html"])
+def test_sheet_has_a_name_line_and_the_precision_and_the_key_does_not(suffix, tmp_path):
+    for answers in False, True:
+        path = tmp_path / f"sheet{suffix}"
+        nn.explain(make_exercise("neuron"), digits=3, answers=answers).save(path)
+        text = " ".join(path.read_text(encoding="utf-8").split())
+        assert ("Name:" in text) == ("Round each result to 3 significant digits" in text) == (not answers)
