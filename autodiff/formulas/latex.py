@@ -30,7 +30,7 @@ for _name in _GREEK_NAMES.split():
     _COMMANDS[_letter] = f"\\{_name} "
 
 # pdflatex typesets these with no package: Latin letters, and the symbols of its TS1 encoding.
-_TEXT_CHARACTERS = "\0-\x7f\xa0-±´-¸º-ĥĨ-ľŁ-ňŊ-ťŨ-žȘ-ț‐-‖‘-‚“-„†-•‰‱‹›※⁄₡₤₦₩₫€₱№™←↑↓⟨⟩"
+_TEXT_CHARACTERS = "\0-\x7f\xa0-±´-¸º-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žȘ-ț‐-‖‘-‚“-„†-•‰‱‹›※⁄₡₤₦₩₫€₱№™←↑↓⟨⟩"
 _T1_CHARACTERS = "«»ÐÞðþĄąĐđĘęĮįŊŋŲų‚„‹›"  # those of them that need the T1 encoding
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u0323", "`'^~=u.\"rvd"))
 _SCRIPT_COMMANDS = {"<super>": "textsuperscript", "<sub>": "textsubscript"}
@@ -72,8 +72,10 @@ def _compose_character(c: str) -> str:
     if c in _COMMANDS:
         return convert_words(c)
     parts = unicodedata.normalize("NFKD", c)
-    base = "".join(part for part in parts if part not in _ACCENTS)
-    source = "(U+" if base in (c, "") else convert_for_pdflatex(convert_words(base))
+    base = [part for part in parts if part not in _ACCENTS]
+    if parts == c or not base:
+        return f"(U+{ord(c):04X})"
+    source = "".join(convert_for_pdflatex(convert_words(part)) for part in base)
     commands = [*map(_ACCENTS.get, parts), _SCRIPT_COMMANDS.get(unicodedata.decomposition(c).split(" ")[0])]
     for command in filter(None, commands):
         source = rf"\{command}{{{source}}}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import autodiff
 from autodiff.formulas import Call, Formula, Symbol
+from autodiff.formulas.expressions import make_formula
 from nn.activations import Activation
 from nn.equations.symbols import LAM, LOSS, LR, M, Quantity, get_g_layer, make_g_prime, make_sum
 from nn.losses import Loss
@@ -47,8 +48,8 @@ def make_delta(l: int, activations: Sequence[Activation], loss: Loss) -> Formula
     L, output = len(activations) + 1, activations[-1]
     g_prime = make_g_prime(Quantity("z", l), get_g_layer(activations, l))
     if l < L:
-        delta: Formula = Quantity("theta", l, "weights").T @ Quantity("delta", l + 1) * g_prime
-        return delta
+        product = Quantity("theta", l, "weights").T @ Quantity("delta", l + 1)
+        return make_formula(autodiff.OPS["*"], [product, g_prime])
     a, error = Quantity("a", L), Quantity("a", L) - Quantity("y", L)
     gradient: Formula = make_loss_gradient(L) if callable(loss) else error
     if loss == "cross_entropy" or output == "linear":
@@ -56,7 +57,7 @@ def make_delta(l: int, activations: Sequence[Activation], loss: Loss) -> Formula
     if output == "softmax":  # the Jacobian diag(a) − aaᵀ times the gradient, multiplied out
         a_k = Quantity("a", L, j="k")
         gradient_k = make_loss_gradient(L, "k") if callable(loss) else a_k - Quantity("y", L, j="k")
-        delta = a * (gradient - make_sum(a_k * gradient_k, Symbol("k")))
+        delta: Formula = a * (gradient - make_sum(a_k * gradient_k, Symbol("k")))
     else:
         delta = gradient * g_prime
     return delta

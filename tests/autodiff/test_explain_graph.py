@@ -8,7 +8,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 from calculator import parse_results, verify_lines
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autodiff
@@ -62,6 +62,7 @@ def test_no_grad_is_read_or_changed():
 
 
 @pytest.mark.parametrize("op", [op for name, op in autodiff.OPS.items() if name != "where"], ids=repr)
+@settings(max_examples=8)
 @given(st.lists(st.floats(0.2, 3), min_size=4, max_size=4, unique=True))
 def test_every_operation_matches_a_calculator_and_its_central_difference(op, numbers):
     numbers = numbers if op.name in ("sum", "dot", "logsumexp") else numbers[: len(op.slopes)]

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import autodiff
@@ -110,14 +111,15 @@ def _trace_loss(loss: losses.Loss, output: Activation, L: int, width: int) -> Tr
             return losses.cross_entropy_in_a(output, outputs, targets)
         return losses.compute_example_loss(loss, output, [], outputs, targets)
 
+    @cache
     def sample_loss(target_count: int) -> list[tuple[Point, float]]:
         return _sample_function(compute_loss, loss, list(_generate_loss_points(output, width, target_count)))
 
     def trace_by_term(divisor: int) -> TracedFunction:
-        a_j = Quantity("a", L, j="j")
+        samples, a_j = sample_loss(width), Quantity("a", L, j="j")
         term = _trace_function(compute_loss, [a_j], [Quantity("y", L, j="j")])
         total = autodiff.sum(reindex_units(term, j) for j in range(1, width + 1))
-        _verify_formula(total / divisor, [*a, *y], sample_loss(width))
+        _verify_formula(total / divisor, [*a, *y], samples)
         coefficient, factor = split_coefficient(term)
         value = _scale_formula(make_sum(factor, _UNIT), coefficient / divisor)
         return TracedFunction(value, {"j": _scale_formula(differentiate_formula(term, a_j), 1 / divisor)})

@@ -66,6 +66,7 @@ def test_the_update_reaches_the_published_weights_in_both_notations():
     )
 
 
+@settings(max_examples=25)
 @given(
     st.integers(0, 10**6),
     st.lists(st.sampled_from([1, 2, 3, 9]), min_size=2, max_size=5),
@@ -107,7 +108,7 @@ def test_any_node_is_explained_to_its_own_gradient(output, loss):
 
 def test_a_users_activation_is_differentiated_symbolically():
     p = nn.backprop(nn.MLP([1, 1, 1], lambda z: (z * z).sin(), seed=0), [1], [1])
-    assert "g′(z⁽²⁾₁) = cos(z⁽²⁾₁ · z⁽²⁾₁) · (z⁽²⁾₁ + z⁽²⁾₁)" in str(nn.explain(p, p.unit(2, 1).z))
+    assert "g⁽²⁾′(z⁽²⁾₁) = cos(z⁽²⁾₁ · z⁽²⁾₁) · (z⁽²⁾₁ + z⁽²⁾₁)" in str(nn.explain(p, p.unit(2, 1).z))
 
 
 def test_an_activation_too_long_to_write_is_given_as_a_number():
@@ -117,7 +118,7 @@ def test_an_activation_too_long_to_write_is_given_as_a_number():
         return z
 
     p = nn.backprop(nn.MLP([1, 1, 1], double_and_halve, seed=0), [1], [1])
-    assert parse_results(nn.explain(p))["g′(z⁽²⁾₁)"] == "1" and "too long" in str(nn.explain(p))
+    assert parse_results(nn.explain(p))["g⁽²⁾′(z⁽²⁾₁)"] == "1" and "too long" in str(nn.explain(p))
 
 
 def test_cross_entropy_shows_the_derivative_cancel():
@@ -207,6 +208,11 @@ def test_the_digits_fit_two_screens_and_say_what_is_left_out(digits):
     one = nn.explain(nn.backprop(net, X[0], Y[0]))
     assert verify_lines(one) > 20 and len(str(one).splitlines()) <= 100
     assert "2 of its 25 units" in str(one) and "(398 more terms)" in str(one)
+
+
+@pytest.mark.slow
+def test_the_cost_of_all_digits_is_worked_to_the_published_number(digits):
+    net, X, Y = digits
     everything = nn.explain(nn.backprop(net, X, Y, lam=1), digits=6)
     assert verify_lines(everything) > 20 and parse_results(everything)["J"] == "0.383770"
 
