@@ -28,7 +28,9 @@ def check_source(source, target="net.py", other_files=(), timeout=0, **options):
         try:
             report = check_file(Path(directory, filename), name, Options(timeout=timeout, **options))
         except ValueError as error:
-            return Result("unknown", str(error), getattr(error, "line_number", None), getattr(error, "fix", None))
+            return Result(
+                "unknown", str(error), getattr(error, "line_number", None), getattr(error, "fix", None)
+            )
     return Result("right" if report.ok else "wrong", str(report), report.line_number, report.fix)
 
 

@@ -1,4 +1,4 @@
-"""The call of `check_model` for a file that got no verdict, written with the file's own names."""
+"""For a file that got no verdict: why, and the call of `check_model`, written with the file's own names."""
 
 import inspect
 
@@ -7,10 +7,24 @@ from nn.checking.code.conventions.networks import (
     Functions,
     list_forward_names,
     list_methods,
+    runs_one_step,
     select_functions,
 )
 from nn.checking.code.conventions.request import CheckRequest
 from nn.checking.code.names import WEIGHT_NAME, get_role, has_function_role
+
+
+def describe_missing_convention(request: CheckRequest) -> str:
+    """What the file lacks, if no convention found anything to check."""
+    for functions in [*map(list_methods, request.classes.values()), request.functions]:
+        for name, function in select_functions(functions, "train").items():
+            if not runs_one_step(function):
+                return f"{name} runs a fixed number of epochs, so one step cannot be taken"
+            if not list_forward_names(functions):
+                return f"it has no function for the forward pass, apart from {name}"
+        for name in select_functions(functions, "backward"):
+            return f"it is not clear how {name} gets the outputs and the targets"
+    return "it has no backward pass or training loop that glassgrad recognizes"
 
 
 def write_model_check(request: CheckRequest, subject: str) -> str:

@@ -180,8 +180,10 @@ def _check_exception(function: Callable[..., Any], diagnosis: Diagnosis, options
     """For a function that returns no gradient in any form."""
     failure = diagnosis.failed[0].failure if diagnosis.failed else "returned a gradient of another shape"
     # The networks are small, so a large number in an exception is a size that the code is written for.
-    if diagnosis.failed and not re.match(r".*\d{3}", failure):
-        # The search for an exception's edit has a timeout of its own.
-        if (report := locate_error(function, diagnosis, options.answers, timeout=math.inf)) is not None:
-            return report
+    has_fixed_size = re.match(r".*\d{3}", failure)
+    if (
+        not has_fixed_size
+        and (report := locate_error(function, diagnosis, options.answers, math.inf)) is not None
+    ):
+        return report
     raise UnsupportedCodeError(describe_guessed_call(failure))

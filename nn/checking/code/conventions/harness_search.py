@@ -207,7 +207,7 @@ class HarnessSearch:
 
 
 def _may_be_bug(harness: Harness, error: Exception) -> bool:
-    """Whether an exception of the backward pass is a mismatch of shapes, or comes from a course's own call."""
+    """Whether the backward pass raised for a mismatch of shapes, or under a course's own call."""
     is_specified = not isinstance(error, UnboundParameterError) and (harness.is_exact or harness.is_nielsen)
     is_mismatch = "shape" in str(error) or "dimension" in str(error)
     return (is_specified or is_mismatch) and not isinstance(error, (UnsupportedCodeError, LoadError))

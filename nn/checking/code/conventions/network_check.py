@@ -8,7 +8,7 @@ import contextlib
 import math
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -77,7 +77,7 @@ class Decision(NamedTuple):
     status: Status
     outcome: _Outcome | None = None
     reason: str = ""
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
 
 def find_class_checks(request: CheckRequest) -> Iterator[PendingCheck]:
@@ -184,18 +184,16 @@ def _check_group(harnesses: list[Harness], failures: list[str]) -> list[_Outcome
 
 
 def _judge_outcomes(outcomes: list[_Outcome], simplest_harnesses: list[Harness]) -> Decision:
-    last, notes = outcomes[-1], ()
-    own = [x for x in outcomes if x.loss.is_own]
-    if last.verdict.is_right:
-        # A cost that is none of the usual losses may be a metric, or may have been called wrongly.
-        own = [x for x in own if x.harness is last.harness and (x.loss.is_usual or x.harness.is_exact)]
-        if last.loss.is_own or not own:
-            return _judge_updates(last)
-        notes = (f"It is right for {last.loss.name}. If you meant that, correct the cost instead.",)
-    elif not any(x.match_count for x in own) and any(x.match_count or x.verdict.doubt for x in outcomes):
+    last, own = outcomes[-1], [x for x in outcomes if x.loss.is_own]
+    # A cost that is none of the usual losses may be a metric, or may have been called wrongly.
+    if not any(x.match_count for x in own) and any(x.match_count or x.verdict.doubt for x in outcomes):
         own = [x for x in own if x.loss.is_usual or x.harness.is_exact]
+    if last.verdict.is_right and (last.loss.is_own or all(x.harness is not last.harness for x in own)):
+        return _judge_updates(last)
     ranked = sorted(own or outcomes, key=_Outcome.compute_mismatch_score)
-    closest = ranked[0]
+    closest, notes = ranked[0], []
+    if last.verdict.is_right and not closest.match_count:
+        notes.append(f"It is right for {last.loss.name}. If you meant that, correct the cost instead.")
     if decision := _judge_with_update(ranked) or _judge_stored_gradient(closest):
         return decision
     if not closest.wrong_kinds:
@@ -228,11 +226,10 @@ def _judge_with_update(ranked: list[_Outcome]) -> Decision | None:
                 step = _check_update(failed, name)
                 # Any positive factor passes as a step, so a missing 1/m must be seen to be made up for.
                 is_scaled = math.isclose(step.verdict.factor, _LEARNING_RATE, rel_tol=1e-3)
-                is_complete = step.verdict.list_names("right") == list(step.verdict.results)
-                if step.verdict.is_right and is_complete and not step.verdict.penalized_names:
-                    if is_scaled or not (is_exact and "factor" in failed.wrong_kinds):
-                        note = f"{harness.pipeline[0]} alone is not the gradient; {name} makes up for that."
-                        return Decision("right", step, notes=(note,))
+                may_lack_mean = is_exact and "factor" in failed.wrong_kinds and not is_scaled
+                if step.verdict.is_right and not step.verdict.list_names("unchecked") and not may_lack_mean:
+                    note = f"{harness.pipeline[0]} alone is not the gradient; {name} makes up for that."
+                    return Decision("right", step, notes=[note])
     return None
 
 
@@ -277,12 +274,12 @@ def _judge_updates(passed: _Outcome) -> Decision:
         else:
             decay = " with weight decay" if verdict.penalized_names else ""
             notes.append(f"{name} is right too, as a step of plain gradient descent{decay}.")
-    unchecked = ("The code that applies this gradient to the weights was not checked.",)
-    return Decision("right", passed, notes=tuple(notes) or unchecked)
+    unchecked = ["The code that applies this gradient to the weights was not checked."]
+    return Decision("right", passed, notes=notes or unchecked)
 
 
 def _judge_exceptions(harnesses: list[Harness]) -> Decision | None:
-    """For a backward pass that raises: wrong if one edit, which does not touch the guessed data, repairs it."""
+    """A backward pass that raises is wrong if one edit, which leaves the guessed data alone, repairs it."""
     pairs = []
     for is_batch in True, False:
         candidates = [x for x in harnesses if x.is_batch == is_batch and x.is_batch >= x.expects_batch]

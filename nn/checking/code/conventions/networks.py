@@ -123,7 +123,7 @@ def list_update_names(functions: Functions, excluded: Collection[str] = ()) -> l
         if has_function_role(name, "update")
         or ("descent" in name.lower() and _is_update_only(function, functions))
     ]
-    return [name for name in names if name not in excluded and _runs_one_step(functions[name])]
+    return [name for name in names if name not in excluded and runs_one_step(functions[name])]
 
 
 def list_methods(owner: Any) -> dict[str, Callable[..., Any]]:
@@ -135,8 +135,8 @@ def list_methods(owner: Any) -> dict[str, Callable[..., Any]]:
 
 def _list_pipelines(functions: Functions) -> list[tuple[str, ...]]:
     updates = list_update_names(functions)
-    trainers = [name for name in select_functions(functions, "train") if _runs_one_step(functions[name])]
-    backwards = [name for name in select_functions(functions, "backward") if _runs_one_step(functions[name])]
+    trainers = [name for name in select_functions(functions, "train") if runs_one_step(functions[name])]
+    backwards = [name for name in select_functions(functions, "backward") if runs_one_step(functions[name])]
     pairs = [(backward, update) for backward in backwards for update in updates if update != backward]
     return list(dict.fromkeys([*zip(backwards), *pairs, *zip(updates + trainers)]))
 
@@ -149,7 +149,7 @@ def _is_update_only(function: Callable[..., Any], functions: Functions) -> bool:
     )
 
 
-def _runs_one_step(function: Callable[..., Any]) -> bool:
+def runs_one_step(function: Callable[..., Any]) -> bool:
     """Whether `function` has no loop over epochs that an argument or an attribute cannot limit."""
     definition = find_definition(function)
     for node in ast.walk(definition) if definition else ():

@@ -20,7 +20,7 @@ class UnsupportedCodeError(ValueError):
 
     def __init__(self, reason: str, report: Report | None = None) -> None:
         super().__init__(reason)
-        self.details = report.details if report is not None else []
+        self.report = report
         self.line_number = report.line_number if report is not None else None
         self.fix = report.fix if report is not None else None
 

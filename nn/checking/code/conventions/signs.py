@@ -31,7 +31,7 @@ def has_negative_rate(request: CheckRequest) -> bool:
 
 
 def may_add_gradient(request: CheckRequest) -> bool:
-    """Whether code other than the forward pass, the cost and the backward pass adds a product to a variable."""
+    """Whether code other than the forward pass, the cost and the backward pass adds a product."""
     checked_nodes = {
         child
         for node in _walk_file(request)

@@ -10,7 +10,7 @@ import autodiff
 from autodiff.reports import Report
 from nn._internal.parameter_layout import validate_sizes
 from nn.checking.code.conventions import course, cs231n, network_check, scripts
-from nn.checking.code.conventions.advice import write_model_check
+from nn.checking.code.conventions.advice import describe_missing_convention, write_model_check
 from nn.checking.code.conventions.request import (
     CheckRequest,
     Options,
@@ -37,6 +37,7 @@ def _find_engine_checks(request: CheckRequest) -> Iterator[PendingCheck]:
             yield PendingCheck(name, partial(autodiff.check_engine, cls))
 
 
+_CALL_INDEPENDENT_ERRORS = (LoadError, ImportError, NameError, MemoryError, OSError)
 # The first convention that gives a verdict is the file's.
 CONVENTIONS = [
     Convention("a Value class", _find_engine_checks),
@@ -151,19 +152,13 @@ def _combine_reports(reports: dict[str, Report], skipped: dict[str, BaseExceptio
 
 def _explain_no_verdict(request: CheckRequest, failures: dict[str, BaseException]) -> UnsupportedCodeError:
     """Why the file was not judged, and the call of `check_model` to write if that would help."""
-    no_convention = UnsupportedCodeError("it has no backward pass or training loop in a known convention")
+    no_convention = UnsupportedCodeError(describe_missing_convention(request))
     subject, error = next(iter(failures.items()), (request.name, no_convention))
-    filename = request.module.path.name
-    paragraphs = [
-        f"cannot check {f'{subject} in ' if subject else ''}{filename}: {describe_failure(error).rstrip('.')}."
-    ]
-    paragraphs += getattr(error, "details", [])
-    if isinstance(error, UnsupportedCodeError) and error.details:
-        report = Report(False, "", line_number=error.line_number, fix=error.fix)
-        return UnsupportedCodeError("\n\n".join(paragraphs), report)
-    if not isinstance(
-        error, (LoadError, ImportError, NameError, MemoryError, OSError)
-    ):  # no call avoids these
+    location = f"{subject} in {request.module.path.name}" if subject else request.module.path.name
+    paragraphs = [f"cannot check {location}: {describe_failure(error).rstrip('.')}."]
+    report = error.report if isinstance(error, UnsupportedCodeError) else None
+    paragraphs += report.details if report is not None else []
+    if report is None and not isinstance(error, _CALL_INDEPENDENT_ERRORS):
         paragraphs.append("That does not mean that it is wrong. To check it from Python, on a few examples:")
         paragraphs.append(write_model_check(request, subject))
-    return UnsupportedCodeError("\n\n".join(paragraphs))
+    return UnsupportedCodeError("\n\n".join(paragraphs), report)

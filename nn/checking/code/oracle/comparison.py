@@ -162,7 +162,7 @@ class Comparison:
             for name, claim in self.claims.items():
                 differences = np.array([x.long_difference for x in self._derivatives[name]])
                 fits[name] = min(fits[name], fit_factor(claim, differences), key=itemgetter(1))
-        names = sorted(reversed(fits), key=lambda name: -self.references[0].point[name].squeeze().ndim)
+        names = sorted(fits, key=lambda name: self.references[0].point[name].squeeze().ndim)[::-1]
         usable = [(abs(factor), error) for factor, error in map(fits.__getitem__, names) if error < 1]
         accurate = [fit for fit in usable if fit[1] < 10 * APPROXIMATION_TOLERANCE]
         clusters = [[x for x in accurate if math.isclose(x[0], fit[0], rel_tol=0.02)] for fit in accurate]
