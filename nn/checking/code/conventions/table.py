@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import autodiff
 from autodiff.reports import Report
@@ -55,8 +55,7 @@ def check_file(path: Path, name: str, options: Options) -> Report:
 
     Raises `UnsupportedCodeError` if there is no verdict, and another ValueError or OSError for a bad file.
     """
-    if options.textbook:
-        _validate_textbook_options(**options.textbook)
+    validate_options(options)
     if path.suffix.lower() == ".m":
         if name not in ("", path.stem, "nnCostFunction"):
             raise ValueError(f"Octave runs the first function of {path.name}, so leave out :{name}")
@@ -74,16 +73,12 @@ def check_file(path: Path, name: str, options: Options) -> Report:
         return _check_request(CheckRequest(module, options, class_name, method_name))
 
 
-def _validate_textbook_options(
-    sizes: Any = (2, 2),
-    activation: str = "sigmoid",
-    output: str = "sigmoid",
-    loss: Any = None,
-    lam: float = 0,
-) -> None:
+def validate_options(options: Options) -> None:
     """Raise now, so that a bad option is not reported as a failure of the user's code."""
-    validate_sizes(sizes)
-    make_trial([2, 3, 2], activation, output, loss, lam)
+    if options.textbook:
+        validate_sizes(options.textbook.get("sizes", (2, 2)))
+        defaults = {"activation": "sigmoid", "output": "sigmoid", "loss": None, "lam": 0}
+        make_trial(**{**defaults, **options.textbook, "sizes": [2, 3, 2]})
 
 
 def _check_request(request: CheckRequest) -> Report:

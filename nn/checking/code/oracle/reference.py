@@ -37,6 +37,8 @@ def draw_point(model: UserModel, scale: float | None, seed: int) -> Arrays:
 
 def choose_scale(model: UserModel) -> float | None:
     """The largest `scale` for `draw_point` at which the loss is finite and the outputs are not saturated."""
+    if model.stays_near_given_values:
+        return None
 
     def compute_losses(scale: float) -> list[float]:
         with contextlib.suppress(ValueError, ArithmeticError):

@@ -53,6 +53,7 @@ class UserModel:
         self.tied_names: dict[str, str] = {}  # the parameter that each alias shares memory with
         self.suspect_function_name = ""  # if set, every other function is known to be right
         self.allows_penalty = False
+        self.stays_near_given_values = False  # whether draw_point perturbs the user's own parameters
         self.is_pairing_ambiguous = False
         self.calls_loss_first = False  # for a backward pass that reads the cache of a forward pass
         self.gradient_epsilon = 0.0
