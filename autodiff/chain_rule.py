@@ -10,8 +10,18 @@ from autodiff import ops
 from autodiff._internal import recovery
 from autodiff._internal.errors import TraceError
 from autodiff.formatting import format_subscript
-from autodiff.formulas import Call, Formula, NamedValue, Number, Symbol, Text, abridge_formula, make_partial
-from autodiff.formulas.expressions import make_formula, substitute_parts
+from autodiff.formulas.expressions import (
+    Call,
+    Formula,
+    NamedValue,
+    Number,
+    Symbol,
+    Text,
+    abridge_formula,
+    make_formula,
+    make_partial,
+    substitute_parts,
+)
 from autodiff.formulas.symbolic import MAX_SIZE, derive_partial, differentiate_formula
 from autodiff.graph import topological_order
 from autodiff.value import Value

@@ -9,7 +9,8 @@ from autodiff._internal import errors, recovery
 from autodiff._internal.files import write_whole
 from autodiff.chain_rule import ChainRule
 from autodiff.formatting import format_number
-from autodiff.formulas import Block, Title, documents, make_glossary, worksheets
+from autodiff.formulas import documents, worksheets
+from autodiff.formulas.blocks import Block, Title, make_glossary
 from autodiff.narration import GraphNarrator
 from autodiff.value import Value
 

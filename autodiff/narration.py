@@ -8,17 +8,11 @@ from typing import NamedTuple
 from autodiff import extra_ops, ops
 from autodiff.chain_rule import ChainRule, Edge
 from autodiff.formatting import format_count
-from autodiff.formulas import (
-    Block,
-    Caption,
-    Equation,
+from autodiff.formulas.blocks import Block, Caption, Equation, Given, Heading, Note, Section
+from autodiff.formulas.expressions import (
     Formula,
-    Given,
-    Heading,
     NamedValue,
-    Note,
     Number,
-    Section,
     Text,
     make_long_sum,
     select_visible_terms,

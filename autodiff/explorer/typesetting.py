@@ -8,10 +8,9 @@ from autodiff import ops
 from autodiff.explorer.markup import format_element
 from autodiff.explorer.model import PLACEHOLDER_END, Panel
 from autodiff.formatting import format_number
-from autodiff.formulas import Block, Formula, Note, Section, make_glossary
-from autodiff.formulas.blocks import InlineText
+from autodiff.formulas.blocks import Block, InlineText, Note, Section, make_glossary
 from autodiff.formulas.documents import write_html_block, write_html_inline
-from autodiff.formulas.expressions import has_head
+from autodiff.formulas.expressions import Formula, has_head
 from autodiff.formulas.mathml import MathMLWriter
 
 _MAX_UNBREAKABLE_SIZE = 5

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from autodiff.formulas import Call, Formula, Symbol, Text
+from autodiff.formulas.expressions import Call, Formula, Symbol, Text
 from nn.checking.replay import MistakeVariant
 from nn.equations.symbols import (
     COST,

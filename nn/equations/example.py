@@ -9,23 +9,19 @@ import autodiff
 from autodiff import Value
 from autodiff.chain_rule import ChainRule
 from autodiff.explanation import Term, list_terms
-from autodiff.formulas import (
-    Block,
+from autodiff.formulas.blocks import Block, Caption, Equation, Given, Note
+from autodiff.formulas.expressions import (
     Call,
-    Caption,
-    Equation,
     Formula,
-    Given,
     NamedValue,
-    Note,
     Symbol,
     abridge_formula,
-    find_sufficient_digits,
     make_long_sum,
     make_partial,
     select_visible_terms,
     substitute_parts,
 )
+from autodiff.formulas.precision import find_sufficient_digits
 from autodiff.formulas.symbolic import differentiate_formula
 from nn import losses
 from nn.backpropagation import Pass

@@ -6,8 +6,7 @@ Each function gives the right side of one equation, in `Quantity`s, for `transla
 from collections.abc import Sequence
 
 import autodiff
-from autodiff.formulas import Call, Formula, Symbol
-from autodiff.formulas.expressions import make_formula
+from autodiff.formulas.expressions import Call, Formula, Symbol, make_formula
 from nn.activations import Activation
 from nn.equations.symbols import LAM, LOSS, LR, M, Quantity, get_g_layer, make_g_prime, make_sum
 from nn.losses import Loss

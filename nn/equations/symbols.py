@@ -13,8 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from autodiff import OPS
-from autodiff.formulas import Call, Formula, NamedValue, Symbol, Text
-from autodiff.formulas.expressions import has_head
+from autodiff.formulas.expressions import Call, Formula, NamedValue, Symbol, Text, has_head
 from autodiff.formulas.matrices import (
     EXAMPLES,
     Shape,

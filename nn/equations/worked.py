@@ -3,7 +3,8 @@
 import numpy as np
 
 from autodiff.explanation import Explanation, Term
-from autodiff.formulas import Block, Call, Equation, Formula, NamedValue, Symbol, Text, make_long_sum
+from autodiff.formulas.blocks import Block, Equation
+from autodiff.formulas.expressions import Call, Formula, NamedValue, Symbol, Text, make_long_sum
 from autodiff.formulas.worksheets import remove_numbers
 from autodiff.validation import validate_integer
 from nn._internal.validation import Array
@@ -111,16 +112,11 @@ class BatchEquations:
         return [Equation(NamedValue(Call("new", (theta.name,)), formula.evaluate()), formula)]
 
 
-def is_textbook_pass(p: Pass) -> bool:
-    """Whether the textbook's equations for z, δ, Δ and D hold for the pass."""
-    return bool(p.net.is_standard)
-
-
 class PassEquations:
     """The equations of a pass. Each example's graph is built once, when it is first needed."""
 
     def __init__(self, p: Pass, notation: Notation, digits: int = 4) -> None:
-        if not is_textbook_pass(p):
+        if not p.net.is_standard:
             raise ValueError(
                 "only a plain MLP's pass can be worked layer by layer, and this model is another Module, "
                 "overrides its forward pass, or has tied, frozen or extra parameters: for one example, "

@@ -13,7 +13,8 @@ import autodiff
 import nn
 from autodiff import Value
 from autodiff.explanation import Explanation
-from autodiff.formulas import Given, Note, Number, Symbol
+from autodiff.formulas.blocks import Given, Note
+from autodiff.formulas.expressions import Number, Symbol
 from autodiff.narration import GraphNarrator
 from nn.notation import NOTATIONS
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from autodiff import write_whole
 from autodiff.explanation import Explanation
-from autodiff.formulas import make_glossary
+from autodiff.formulas.blocks import make_glossary
 from autodiff.validation import describe_type, validate_integer
 from nn._internal.model_losses import resolve_loss
 from nn.losses import Loss

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from textwrap import indent
 
 from autodiff import TraceError
-from autodiff.formulas import Formula, substitute_parts
+from autodiff.formulas.expressions import Formula, substitute_parts
 from autodiff.formulas.matrices import Variable, list_helpers, write_numpy
 from nn.equations import rules
 from nn.equations.symbols import COST, LOSS, M, Quantity, make_sum

@@ -13,7 +13,7 @@ from typing import Any
 
 import autodiff
 from autodiff import TraceError, Value
-from autodiff.formulas import Call, Formula, Number, Symbol, substitute_parts
+from autodiff.formulas.expressions import Call, Formula, Number, Symbol, substitute_parts
 from autodiff.formulas.symbolic import differentiate_formula, split_coefficient, trace_formula
 from nn import losses
 from nn.activations import Activation, apply_activation

@@ -7,8 +7,8 @@ from string.templatelib import Template
 from autodiff import OPS, exp
 from autodiff.chain_rule import MAX_READABLE_SIZE
 from autodiff.formatting import format_count
-from autodiff.formulas import Block, Call, Formula, Heading, Identity, Note, Number, Symbol, Text
-from autodiff.formulas.blocks import InlineText
+from autodiff.formulas.blocks import Block, Heading, Identity, InlineText, Note
+from autodiff.formulas.expressions import Call, Formula, Number, Symbol, Text
 from autodiff.formulas.matrices import format_shape, infer_shape
 from nn.equations import rules
 from nn.equations.example import derive_softmax_partial

@@ -12,7 +12,7 @@ import numpy as np
 from autodiff.drawing.geometry import Size
 from autodiff.drawing.style import truncate_text
 from autodiff.formatting import format_count, format_number
-from autodiff.formulas import select_largest
+from autodiff.formulas.expressions import select_largest
 from nn._internal.validation import Array
 from nn.activations import get_activation_name
 from nn.backpropagation import Pass

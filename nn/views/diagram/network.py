@@ -14,7 +14,7 @@ from autodiff.drawing import Drawing, style
 from autodiff.drawing.geometry import Connector, Point, Size, format_point
 from autodiff.drawing.style import BACKWARD, INK, MUTED, Scale, format_cell, format_table, format_text
 from autodiff.formatting import format_number
-from autodiff.formulas import select_largest
+from autodiff.formulas.expressions import select_largest
 from nn.views import pixels
 from nn.views.diagram.description import MAX_NAME_LENGTH, NetworkDiagram, format_unit_id, format_weight_id
 from nn.views.diagram.layout import ARROWHEAD_LENGTH, WeightIndex

@@ -15,7 +15,7 @@ from autodiff.validation import describe_type
 from nn._internal.validation import validate_nonnegative_float
 from nn.backpropagation import Pass
 from nn.equations.symbols import make_symbol
-from nn.equations.worked import PassEquations, WorkedNumber, is_textbook_pass
+from nn.equations.worked import PassEquations, WorkedNumber
 from nn.notation import Notation
 from nn.views.explanation.narration import PassNarrator
 from nn.views.explanation.walkthrough import build_walkthrough
@@ -54,7 +54,7 @@ def explain(
             f"the node to explain must be a Value of the pass, but got {describe_type(node)}: "
             "use p.unit(l, j).z for z and δ, p.unit(l, j).a, or p.weight(l, j, i)"
         )
-    elif is_textbook_pass(p) and (p.find_node_index(node) or (p.m == 1 and node is p.root)):
+    elif p.net.is_standard and (p.find_node_index(node) or (p.m == 1 and node is p.root)):
         worked = _derive_textbook_node(PassEquations(p, _make_notation(p, notation), digits), node, lr)
     else:
         worked = _derive_graph_node(p, node, lr, notation)

@@ -1,6 +1,7 @@
 """What each step of a pass computes, and why, in words. Every view of a pass takes its prose from here."""
 
-from autodiff.formulas import Call, Caption, Formula, Note
+from autodiff.formulas.blocks import Caption, Note
+from autodiff.formulas.expressions import Call, Formula
 from nn.activations import get_activation_name
 from nn.equations.symbols import make_symbol
 from nn.losses import LOSS_DISPLAY_NAMES, Loss

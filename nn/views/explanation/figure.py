@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from autodiff.drawing.geometry import Point
-from autodiff.formulas import Formula, Number, Text
 from autodiff.formulas.blocks import LatexFigure
+from autodiff.formulas.expressions import Formula, Number, Text
 from autodiff.formulas.latex import LatexWriter
 from nn.backpropagation import Pass
 from nn.equations.symbols import make_symbol

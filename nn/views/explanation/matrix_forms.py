@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from autodiff.formulas import Block, Call, Caption, Formula, Given, Identity, Matrix, Note, Summary, Text
+from autodiff.formulas.blocks import Block, Caption, Given, Identity, Note, Summary
+from autodiff.formulas.expressions import Call, Formula, Matrix, Text
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.equations import rules

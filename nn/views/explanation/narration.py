@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from autodiff.formulas import Block, Call, Caption, Equation, Heading, Note, Number, Section, select_largest
+from autodiff.formulas.blocks import Block, Caption, Equation, Heading, Note, Section
+from autodiff.formulas.expressions import Call, Number, select_largest
 from nn.backpropagation import Pass
 from nn.equations.worked import PassEquations
 from nn.notation import Notation

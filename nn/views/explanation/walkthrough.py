@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autodiff.formulas import Block, Given, Heading, Note
+from autodiff.formulas.blocks import Block, Given, Heading, Note
 from nn.views.explanation import captions, matrix_forms
 from nn.views.explanation.figure import make_figure
 from nn.views.explanation.narration import PassNarrator, Step

@@ -20,7 +20,6 @@ from autodiff.explorer import Explorer
 from autodiff.validation import describe_type, validate_integer
 from nn._internal.validation import validate_nonnegative_float
 from nn.backpropagation import Pass
-from nn.equations.worked import is_textbook_pass
 from nn.history import History
 from nn.notation import resolve_notation
 from nn.views import pixels
@@ -86,7 +85,7 @@ def explore(
             "nn.explore takes a Pass (from nn.backprop), a Value or a History (from nn.train), but got "
             f"{describe_type(subject)}{hint}"
         )
-    if not is_textbook_pass(subject):
+    if not subject.net.is_standard:
         _reject_options(options, "that of another model")
         if subject.m > 1:
             raise ValueError(

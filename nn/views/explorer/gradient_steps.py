@@ -7,18 +7,8 @@ import numpy as np
 from autodiff.drawing.style import Scale
 from autodiff.explorer.model import NEUTRAL_STYLE, Panel
 from autodiff.formatting import format_count
-from autodiff.formulas import (
-    Block,
-    Call,
-    Equation,
-    Formula,
-    Heading,
-    NamedValue,
-    Note,
-    Section,
-    Text,
-    select_largest,
-)
+from autodiff.formulas.blocks import Block, Equation, Heading, Note, Section
+from autodiff.formulas.expressions import Call, Formula, NamedValue, Text, select_largest
 from nn._internal.validation import Array
 from nn.equations.symbols import make_symbol
 from nn.views.diagram.description import format_unit_id, format_weight_id

@@ -8,7 +8,7 @@ import numpy as np
 from autodiff.drawing.style import Scale
 from autodiff.explorer.markup import format_element, format_legend_entry
 from autodiff.explorer.typesetting import Typesetter
-from autodiff.formulas import Block
+from autodiff.formulas.blocks import Block
 from nn._internal.metrics import DecisionRule, infer_decision_rule
 from nn._internal.validation import Array
 from nn.backpropagation import Pass

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from autodiff.explorer.model import NEUTRAL_STYLE, ElementStyle, PageModel, Panel, StepSequence
-from autodiff.formulas import Block, Note
+from autodiff.formulas.blocks import Block, Note
 from nn.backpropagation import Pass
 from nn.views.diagram.description import format_unit_id, format_weight_id
 from nn.views.diagram.layout import WeightIndex

@@ -9,17 +9,9 @@ import numpy as np
 from autodiff.explorer.markup import format_element
 from autodiff.explorer.model import Question
 from autodiff.explorer.typesetting import Typesetter
-from autodiff.formulas import (
-    Block,
-    Call,
-    Equation,
-    NamedValue,
-    Number,
-    Symbol,
-    find_sufficient_digits,
-    substitute_parts,
-)
-from autodiff.formulas.blocks import EquationSide, RightSides
+from autodiff.formulas.blocks import Block, Equation, EquationSide, RightSides
+from autodiff.formulas.expressions import Call, NamedValue, Number, Symbol, substitute_parts
+from autodiff.formulas.precision import find_sufficient_digits
 from autodiff.formulas.worksheets import remove_numbers
 from nn.backpropagation import Pass
 from nn.checking import replay

@@ -7,7 +7,7 @@ from typing import Any
 import autodiff
 from autodiff.explorer.model import WhatIf, WhatIfVariable
 from autodiff.explorer.program import ProgramTrace
-from autodiff.formulas import Call
+from autodiff.formulas.expressions import Call
 from nn import losses
 from nn.activations import apply_activation
 from nn.equations.symbols import make_symbol

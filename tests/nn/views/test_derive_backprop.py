@@ -198,7 +198,7 @@ def test_a_function_with_no_formula_stays_a_symbol_and_has_no_code(activation):
 def test_a_rarely_random_loss_stays_a_symbol_and_its_generator_is_restored():
     rng = np.random.default_rng(0)
     derivation = nn.derive_backprop(nn.MLP([2, 1]), lambda a, y: (a[0] - y[0]) ** 2 * (rng.random() < 0.9999))
-    with pytest.raises(ValueError, match="draws random numbers from rng"):
+    with pytest.raises(ValueError, match="draws random numbers"):
         derivation.python()
     assert rng.random() == np.random.default_rng(0).random()
 
