@@ -1,6 +1,7 @@
 """For a file that got no verdict: why, and the call of `check_model`, written with the file's own names."""
 
 import inspect
+from collections.abc import Mapping
 
 from nn.checking.code.conventions.arguments import list_parameters, list_returned_names
 from nn.checking.code.conventions.networks import (
@@ -39,36 +40,45 @@ def write_model_check(request: CheckRequest, subject: str) -> str:
         functions, prefix, params = request.functions, "", "params"
         lines = [f"params = {_write_weights(request)}"]
 
-    forward_names = list_forward_names(functions)
-    outputs = prefix + _write_call(functions, forward_names[0]) if forward_names else "outputs"
-    if forward_names and len(returned_names := list_returned_names(functions[forward_names[0]])) > 1:
-        roles = list(map(get_role, returned_names))
-        outputs += f"[{len(roles) - 1 - roles[::-1].index('outputs') if 'outputs' in roles else -1}]"
+    results = _list_forward_results(functions, prefix)
     names = [*select_functions(functions, "backward"), *select_functions(functions, "train")]
     name = subject if subject in names else next(iter(names), None)
     parameter_names = [x.name for x in list_parameters(functions[name])] if name else []
     targets = next((x for x in parameter_names if get_role(x) == "targets"), "y")
-    costs = [prefix + _write_call(functions, x, outputs) for x in select_functions(functions, "cost")]
-    loss = costs[0] if costs else f"np.sum(({outputs} - {targets}) ** 2) / 2"
+    costs = [prefix + _write_call(functions, x, results) for x in select_functions(functions, "cost")]
+    loss = costs[0] if costs else f"np.sum(({results['outputs']} - {targets}) ** 2) / 2"
     lines.append(f"loss = lambda: {loss}{'' if costs else '  # or the loss that you mean'}")
     if name and has_function_role(name, "backward") and list_returned_names(functions[name]):
-        call = f"gradient=lambda: {prefix}{_write_call(functions, name, outputs)}"
+        call = f"gradient=lambda: {prefix}{_write_call(functions, name, results)}"
     else:
-        call = f"step=lambda: {prefix}{_write_call(functions, name, outputs)}" if name else "step=step"
+        call = f"step=lambda: {prefix}{_write_call(functions, name, results)}" if name else "step=step"
         lines.append("# The step must make one update of the weights, on the examples of the loss.")
     lines.append(f"print(nn.check_model({params}, loss, {call}))")
     return "\n".join(f"    {line}" for line in lines)
 
 
-def _write_call(functions: Functions, name: str, outputs: str = "") -> str:
-    """A call with the required arguments, in which `outputs` is the expression for the network's outputs."""
+def _list_forward_results(functions: Functions, prefix: str) -> dict[str, str]:
+    """The expression for each result of the forward pass, by its name and by its role."""
+    for name in list_forward_names(functions):
+        call, names = prefix + _write_call(functions, name), list_returned_names(functions[name])
+        if len(names) < 2:
+            return {"outputs": call}
+        results = {"outputs": f"{call}[-1]"}
+        for index, result_name in enumerate(names):
+            results[result_name] = results[get_role(result_name) or ""] = f"{call}[{index}]"
+        return {"cache": f"{call}[-1]"} | results
+    return {"outputs": "outputs"}
+
+
+def _write_call(functions: Functions, name: str, results: Mapping[str, str] = frozendict()) -> str:
+    """A call with the required arguments, of which the forward pass supplies `results`."""
     arguments = []
     for parameter in list_parameters(functions[name]):
         role = get_role(parameter.name)
         if role == "epochs":
             arguments.append(f"{parameter.name}=1")
         elif parameter.default is parameter.empty and parameter.name != "self":
-            value = outputs if outputs and role == "outputs" else parameter.name
+            value = results.get(parameter.name) or (role and results.get(role)) or parameter.name
             arguments.append(f"{parameter.name}={value}" if "=" in "".join(arguments) else value)
     return f"{name}({', '.join(arguments)})"
 

@@ -219,7 +219,7 @@ def _judge_with_update(ranked: list[_Outcome]) -> Decision | None:
     for failed in ranked[:_MAX_CANDIDATE_COUNT]:
         harness = failed.harness
         is_exact = harness.is_exact and failed.loss.is_own
-        if harness.is_step or (is_exact and failed.loss.is_likelihood):
+        if harness.is_step or "other" in failed.wrong_kinds or (is_exact and failed.loss.is_likelihood):
             continue
         for name in list_update_names(harness.instance.functions, harness.pipeline):
             with contextlib.suppress(Exception):  # it is no update of these weights, or needs other arguments

@@ -17,6 +17,7 @@ CONVENTIONS = [
     ("CS231N_NETWORK", "W1, b1, W2 and b2 are right", "2 * reg * W2", "reg * W2"),
     ("CS231N_LAYERS", "dropout_backward was not checked", "dout.sum(axis=0)", "dout.mean(axis=0)"),
     ("CS231N_WINDOWS", "All 2", "dx[window] +=", "dx[window] ="),  # only overlapping windows show it
+    ("FLATTENING", "x, w and b", "x.reshape(x.shape[0], -1).T", "x.T"),  # only a 3-D x shows it
     ("MINI_BATCH", "update_mini_batch is right too", "sigmoid_prime(zs[l])", "sigmoid(zs[l])"),
     ("IN_PLACE", "train(X, y, epochs)", "* self.hidden * (1 - self.hidden)", "* self.hidden"),
     ("HOLDS_DATA", "weights1 and weights2 are right", "(1 - self.layer1)", "(1 + self.layer1)"),
@@ -55,7 +56,6 @@ def test_report_gives_the_line_and_hints_hide_the_fix(name, _, correct, wrong, a
         ("COURSE_PAIR", "d3 @ t2 *", "d3 @ t2.T *"),
         ("DEEP", "(dZ, caches[l - 1])", "(dZ, caches[l - 2])"),
         ("SEPARATE_UPDATE", "lr * dW1", "lr * dW2"),
-        ("FLATTENING", "x.reshape(x.shape[0], -1).T", "x.T"),  # only a three-dimensional x shows it
     ],
 )
 def test_exception_that_one_edit_repairs_is_wrong(name, correct, wrong):
