@@ -6,7 +6,6 @@ from typing import Any
 import autodiff
 from autodiff import Value
 from nn._internal.outputs import convert_activation_result
-lazy from nn._internal.outputs import infer_output_activation  # noqa: F401
 
 type Activation = str | Callable[[Value], Any]
 

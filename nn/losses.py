@@ -7,7 +7,6 @@ import autodiff
 from autodiff import Value, log, softplus
 from nn._internal.outputs import validate_loss_result
 from nn.activations import Activation
-lazy from nn._internal.model_losses import resolve_loss  # noqa: F401
 
 type Loss = str | Callable[[list[Value], list[Any]], Any]
 

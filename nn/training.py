@@ -113,11 +113,11 @@ def _make_problem(net: Module, *arguments: Any) -> tuple[Problem, Trial | None]:
 
 def _make_objective(problem: Problem, trial: Trial | None, **options: Any) -> autodiff.Objective:
     return autodiff.Objective(
-        problem.example_loss,
+        problem.compute_example_loss,
         len(problem.theta),
         problem.X,
         problem.Y,
-        penalty=problem.penalty if problem.lam else None,
+        penalty=problem.compute_penalty if problem.lam else None,
         user_code=problem.user_code,
         private_copy=problem.template,
         theta=problem.theta,

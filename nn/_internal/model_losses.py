@@ -1,7 +1,6 @@
 """The built-in losses for any Module's outputs, and the choice and the targets of a loss."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import autodiff
@@ -67,7 +66,7 @@ def _is_categorical_loss(loss: Loss, output: Activation) -> bool:
     return loss == "softmax_cross_entropy" or (loss == "cross_entropy" and output == "softmax")
 
 
-def compute_model_loss(loss: Loss, output: Activation, outputs: Any, y: Sequence[Any]) -> Any:
+def compute_model_loss(loss: Loss, output: Activation, outputs: Any, y: Any) -> Any:
     """The loss of one example, from whatever a model returned. The losses of rows of outputs are summed."""
     if callable(loss):
         return validate_loss_result(loss(outputs, y))

@@ -94,7 +94,8 @@ def _has_changed(before: Any, after: Any) -> bool:
     if before is after:  # an array that changes in place is judged by the outputs
         return False
     before, after = (x.data if isinstance(x, Value) else x for x in (before, after))
-    return isinstance(after, (Real, str, np.ndarray)) and not np.array_equal(before, after)
+    is_comparable = isinstance(after, (Real, str, np.ndarray))
+    return is_comparable and not np.array_equal(before, after)
 
 
 def _make_write_only(model: Any, paths: list[TreePath]) -> None:

@@ -201,7 +201,7 @@ class MLPProtocols(BuiltinModule):
         if not self._is_unmodified() or "softmax" in self.activations[:-1]:  # its Jacobian is not diagonal
             return False
         slices = parameter_layout.compute_layer_slices(self.sizes, self.layers[0].neurons[0].b is not None)
-        return len(set(map(id, self.list_weights()))) == slices[-1].stop
+        return len(set(map(id, self.list_weights()))) == int(slices[-1].stop)
 
     @property
     def theta(self) -> ByLayer:

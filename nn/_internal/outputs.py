@@ -1,6 +1,6 @@
 """What a user's model, activation or loss may return, and which activation produced a model's outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from numbers import Real
 from typing import Any
 
@@ -88,7 +88,7 @@ def infer_probability_activation(outputs: Any) -> str:
     return "sigmoid" if operations == {OPS["/"]} else "linear"
 
 
-def find_softmax_scores(row: Sequence[Any]) -> tuple[Any, ...] | None:
+def find_softmax_scores(row: Any) -> tuple[Any, ...] | None:
     """The scores, if `row` is the whole result of one softmax: exp(score − logsumexp(scores)) for each."""
     normalizers = set()
     for node in map(skip_identity, row):

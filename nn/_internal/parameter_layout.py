@@ -27,9 +27,9 @@ class ByLayer(frozendict[int, Array]):
     _name: str
 
     def __new__(cls, name: str, arrays: Iterable[Array], first: int = 1) -> Self:
-        mapping = super().__new__(cls, enumerate(map(make_read_only, arrays), first))
+        mapping: Any = super().__new__(cls, enumerate(map(make_read_only, arrays), first))
         mapping._name = name
-        return mapping
+        return mapping  # type: ignore[no-any-return]
 
     def __missing__(self, l: object) -> NoReturn:
         valid_keys = ", ".join(f"{self._name}[{k}]" for k in self)

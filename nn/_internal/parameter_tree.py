@@ -130,7 +130,9 @@ class NamedValues(NamedTuple):
 def name_values(model: Any) -> NamedValues:
     """Each Value under the first attribute path that leads to it, preferring one from `__init__`."""
     class_attributes = {name: x for name, x in get_class_attributes(model).items() if name[:2] != "__"}
-    declared_paths, declared, undeclared = getattr(model, "_declared_paths", ()), {}, {}
+    declared_paths = getattr(model, "_declared_paths", ())
+    declared: dict[int, tuple[TreePath, Any]] = {}  # by id
+    undeclared = declared.copy()
     for path, node in *walk_model(model), *walk_tree(class_attributes):
         if isinstance(node, Operand):
             (declared if path in declared_paths else undeclared).setdefault(id(node), (path, node))

@@ -83,7 +83,7 @@ def build_root(problem: Problem, graph: ExampleGraph, layers: list[list[Unit]]) 
     if root.label or not root.parents or any(root is node for node in flatten_tree(outputs)):
         root = +root  # a user's loss may return an output or a constant, which keeps its own label
     if problem.lam:
-        penalty = problem.penalty(graph.parameters)
+        penalty = problem.compute_penalty(graph.parameters)
         root.label, penalty.label = "loss", "penalty"
         root = root + penalty
     root.label = "J"

@@ -47,7 +47,9 @@ class PassProtocols:
     def _differentiate_penalty(self, tabulator: PassTabulator | None) -> tuple[float, Any]:
         if tabulator:  # it serves many passes, so compiling pays
             return tabulator.penalty_objective(self._theta)
-        table = autodiff.tabulate(lambda nodes, _: [self._problem.penalty(nodes)], self._theta, [[0.0]])
+        table = autodiff.tabulate(
+            lambda nodes, _: [self._problem.compute_penalty(nodes)], self._theta, [[0.0]]
+        )
         return table.values.item(), table.gradient
 
     def _store_arrays(self, numbers: PassNumbers) -> None:

@@ -102,7 +102,11 @@ class PassTabulator:
     def penalty_objective(self) -> autodiff.Objective:
         problem = self._problem  # the penalty is the mean over one unused row
         return autodiff.Objective(
-            lambda theta, _: problem.penalty(theta), len(problem.theta), [[0.0]], user_code=(), quiet=True
+            lambda theta, _: problem.compute_penalty(theta),
+            len(problem.theta),
+            [[0.0]],
+            user_code=(),
+            quiet=True,
         )
 
     def _list_nodes(self, theta: Any, x: Any, y: Any) -> list[Any]:

@@ -32,7 +32,7 @@ class Evaluation(NamedTuple):
 
 
 class Problem(ModelTemplate):
-    """J(θ) = the mean over rows of `example_loss`, plus `penalty`. Both take θ as a sequence of nodes.
+    """J(θ) = the mean of the examples' losses, plus the penalty. Both are computed from θ as nodes.
 
     It is a snapshot: `theta`, `X` and `Y` are read-only copies, and `template` is a copy of the model's
     structure and names. `user_code` is empty for a standard MLP with built-in activations and loss.
@@ -139,7 +139,7 @@ class Problem(ModelTemplate):
         """A copy of the model with the parameters `theta`."""
         return self.make_model(self.theta) if self.is_standard else self.template
 
-    def example_loss(self, theta: Sequence[Any], x: Sequence[Any], y: Sequence[Any]) -> Any:
+    def compute_example_loss(self, theta: Sequence[Any], x: Sequence[Any], y: Sequence[Any]) -> Any:
         """One example's loss."""
         return self._compute_loss(*self._run_model(theta, x), y)
 
@@ -162,7 +162,7 @@ class Problem(ModelTemplate):
             return losses.compute_example_loss(self.loss, self.output, layers[-1][0], outputs, y)
         return model_losses.compute_model_loss(self.loss, self.output, outputs, y)
 
-    def penalty(self, theta: Sequence[Any]) -> Any:
+    def compute_penalty(self, theta: Sequence[Any]) -> Any:
         """The λ term of J."""
         return losses.compute_penalty([theta[k] for k in self.penalized_indices], self.lam, len(self.X))
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -29,7 +30,8 @@ class TrialRun:
     """The forward pass of a new copy of the model on the first example."""
 
     def __init__(self, template: ModelTemplate, theta: Array, inputs: Examples) -> None:
-        self._make_model, self._inputs, self.recorder = lambda: template.make_model(theta), inputs, Recorder()
+        self._make_model = partial(template.make_model, theta)
+        self._inputs, self.recorder = inputs, Recorder()
         self._original_parameters = template.original_parameters
         self.parameters = list(map(Value, theta.tolist()))
         self._model = model = template.bind_parameters(self.parameters, copies_arrays=True)

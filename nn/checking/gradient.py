@@ -107,7 +107,12 @@ class _CostFunction:
         edge_count = p.m * sum(_EDGES_PER_NODE + len(node.parents) for node in nodes)
         if p.m > 1 and 2 * checked_count * edge_count > _MIN_COMPILED_EDGES:
             self._objective = autodiff.Objective(
-                problem.example_loss, len(self._theta), p.X, p.Y, gradient=False, user_code=problem.user_code
+                problem.compute_example_loss,
+                len(self._theta),
+                p.X,
+                p.Y,
+                gradient=False,
+                user_code=problem.user_code,
             )
         self._base_loss = self._compute_mean_loss(0, self._theta[0])
 
@@ -134,7 +139,9 @@ class _CostFunction:
         return UnivariateFunction(compute_cost, start, estimate_noise)
 
     def _build_loss(self, row: int) -> Any:
-        return self._problem.example_loss(self._parameters, self._p.X[row].tolist(), self._p.Y[row].tolist())
+        return self._problem.compute_example_loss(
+            self._parameters, self._p.X[row].tolist(), self._p.Y[row].tolist()
+        )
 
     def _compute_mean_loss(self, k: int, weight: float) -> float:
         if self._objective:
