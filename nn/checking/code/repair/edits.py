@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from nn.checking.code.repair.scope import StatementScope, ValueType, is_reference
-from nn.checking.code.repair.statements import SourceStatement, get_value_field
+from nn.checking.code.repair.statements import SourceStatement, get_value
 
 # Parentheses that an edit adds are written with these characters, so that redundant ones can be removed.
 OPEN, CLOSE = "\x02", "\x03"
@@ -17,7 +17,7 @@ OPERATOR_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast
 
 
 class Edit(NamedTuple):
-    """The replacement of `text[start:end]`. A likelier repair has a lower `cost`, from about 1 to 6."""
+    """The replacement of `text[start:end]`. A likelier repair has a lower `cost`."""
 
     cost: float
     start: int
@@ -25,7 +25,6 @@ class Edit(NamedTuple):
     replacement: str
     is_structural: bool = False  # it changes more than the value of the statement's expression
     destination: SourceStatement | None = None  # the statement after which this one is moved
-    insertion: str = ""  # a new statement that follows this one
 
     def apply_to(self, text: str) -> str:
         """The edited `text`."""
@@ -53,10 +52,11 @@ def enclose_text(text: str) -> str:
 class EditContext:
     """A parsed statement and its scope, with the helpers that rules use to describe edits."""
 
-    def __init__(self, statement: SourceStatement, scope: StatementScope) -> None:
+    def __init__(self, statement: SourceStatement, scope: StatementScope, value_sizes: set[int]) -> None:
         self.statement, self.scope, self.text = statement, scope, statement.text
+        self.value_sizes = value_sizes  # the numbers of entries of the statement's values
         self.root = statement.parse_text(statement.text)
-        self.value: ast.expr = getattr(self.root, get_value_field(self.root))
+        self.value = get_value(self.root)
         self.parents = {child: node for node in ast.walk(self.root) for child in ast.iter_child_nodes(node)}
         # np.r_ and np.c_ accept every index, so an edit that iterates over one would never end.
         self.nodes = [
@@ -76,7 +76,7 @@ class EditContext:
         self._line_starts = [0, *itertools.accumulate(map(len, self._lines))]
         self.get_span = cache(self._compute_span)
         self._quotes = str.maketrans("'", '"') if "'" not in self.text else {}  # follow the user's style
-        self.value_start, self.value_end = self.get_span(self.value)
+        self._value_span = self.get_span(self.value)
 
     def _compute_span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
         """The offsets of `node` in the text. The tree's own columns count UTF-8 bytes."""
@@ -86,11 +86,6 @@ class EditContext:
             for line, column in positions
         )
         return start, end
-
-    @property
-    def is_update(self) -> bool:
-        """Whether the statement changes a variable that it reads."""
-        return is_update_statement(self.root)
 
     def get_text(self, node: ast.expr | ast.keyword) -> str:
         """The user's text of `node`."""
@@ -120,7 +115,7 @@ class EditContext:
 
     def replace_span(self, start: int, end: int, cost: float, replacement: str) -> Edit:
         """An edit of `text[start:end]`."""
-        return Edit(cost, start, end, replacement, start < self.value_start or end > self.value_end)
+        return Edit(cost, start, end, replacement, start < self._value_span[0] or end > self._value_span[1])
 
     def merge_edits(self, cost: float, edits: list[Edit]) -> Edit:
         """One edit that makes all of `edits`, which must not overlap."""
@@ -128,6 +123,10 @@ class EditContext:
         gaps = [self.text[first.end : second.start] for first, second in itertools.pairwise(edits)]
         replacement = "".join(edit.replacement + gap for edit, gap in zip(edits, [*gaps, ""]))
         return self.replace_span(edits[0].start, edits[-1].end, cost, replacement)
+
+    def replace_statement(self, cost: float, text: str, destination: SourceStatement | None = None) -> Edit:
+        """An edit that puts `text` in place of the whole statement, or after `destination` instead."""
+        return Edit(cost, 0, len(self.text), text, True, destination)
 
     def swap_nodes(self, first: ast.expr, second: ast.expr, cost: float) -> Edit:
         """An edit that exchanges two expressions."""
@@ -150,11 +149,6 @@ class EditContext:
             ):
                 yield node
 
-    def list_ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        """The nodes that enclose `node`, from its parent to the statement."""
-        while node in self.parents:
-            yield (node := self.parents[node])
-
     def is_index(self, node: ast.AST) -> bool:
         """Whether `node` is within an index or the arguments of `range`, other than in a comparison."""
         parent = self.parents.get(node)
@@ -167,11 +161,14 @@ class EditContext:
         )
 
 
-def is_update_statement(node: ast.stmt) -> bool:
-    """Whether `node` changes a variable that it reads, as `x /= m` and `x = x / m` do."""
-    if isinstance(node, ast.Assign):
-        return ast.unparse(node.targets[0]) in map(ast.unparse, filter(is_reference, ast.walk(node.value)))
-    return isinstance(node, ast.AugAssign)
+def get_factors(node: ast.AST) -> list[ast.expr]:
+    """The two operands of an elementwise product or quotient; none for another expression."""
+    match node:
+        case ast.BinOp(left, ast.Mult() | ast.Div(), right) | ast.Call(
+            ast.Attribute(attr="multiply" | "divide"), [left, right]
+        ):
+            return [left, right]
+    return []
 
 
 def get_function_name(call: ast.Call) -> str:

@@ -1,4 +1,4 @@
-"""Limits on edited code: no endless loop, no huge array and no change to a file.
+"""Limits on edited code: no endless loop and no huge array.
 
 These guard against accidents of the search. They are no sandbox for hostile code.
 """
@@ -7,29 +7,21 @@ import ast
 import contextlib
 import math
 import operator
-import os
-import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from nn.checking.code.oracle.snapshot import is_user_file
-from nn.checking.code.repair.program import make_hook_call, monitor_events
+from nn.checking.code.oracle.snapshot import Snapshot, is_user_file
+from nn.checking.code.repair.program import UserProgram, make_hook_call, monitor_events
 
-_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
-_BLOCKED_EVENT = re.compile(
-    r"os\.(remove|rename|rmdir|mkdir|truncate|chmod|chown|link|symlink|utime|system|exec|posix_spawn|fork)"
-    r"|subprocess\.Popen|socket\.connect|builtins\.input"
-)
 _LOOP_EVENTS = (sys.monitoring.events.JUMP, sys.monitoring.events.PY_START)
 _POLLING_INTERVAL = 0.02  # seconds
-_thread_state = threading.local()
+_MIN_SIZE_LIMIT = 1_000_000  # entries of one array
 
 
 class LoopTimeout(BaseException):
@@ -42,10 +34,24 @@ class LoopGuard:
     A watchdog thread turns the monitoring on only when the deadline has passed, so it costs nothing before.
     """
 
-    def __init__(self) -> None:
-        self.deadline = math.inf  # on the clock of time.monotonic
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline  # on the clock of time.monotonic
+        self._processor_deadline = math.inf
         self._thread_id = threading.get_ident()
         self._tool_id = 0
+
+    def is_expired(self) -> bool:
+        """Whether the deadline has passed, or the limit of `limit_processor_time`."""
+        return time.monotonic() > self._deadline or time.process_time() > self._processor_deadline
+
+    @contextlib.contextmanager
+    def limit_processor_time(self, seconds: float) -> Iterator[None]:
+        """Expire after `seconds` of computation, however long a busy machine takes for them."""
+        self._processor_deadline = time.process_time() + seconds
+        try:
+            yield
+        finally:
+            self._processor_deadline = math.inf
 
     @contextlib.contextmanager
     def watch_loops(self) -> Iterator[None]:
@@ -54,7 +60,7 @@ class LoopGuard:
 
         def watch_deadline() -> None:
             while not is_finished.wait(_POLLING_INTERVAL):
-                if time.monotonic() > self.deadline:
+                if self.is_expired():
                     sys.monitoring.set_events(self._tool_id, sum(_LOOP_EVENTS))
 
         with monitor_events(_LOOP_EVENTS, self._interrupt_loop) as self._tool_id:
@@ -69,7 +75,7 @@ class LoopGuard:
     def _interrupt_loop(self, *_: object) -> None:
         if threading.get_ident() != self._thread_id:
             return
-        if time.monotonic() <= self.deadline:
+        if not self.is_expired():
             sys.monitoring.set_events(self._tool_id, 0)
             return
         frame: FrameType | None = sys._getframe(1)
@@ -81,29 +87,6 @@ class LoopGuard:
             frame = frame.f_back
 
 
-@contextlib.contextmanager
-def block_side_effects() -> Iterator[None]:
-    """In this thread, writing a file or starting a process raises `PermissionError`."""
-    _install_audit_hook()
-    _thread_state.is_blocking = True
-    try:
-        yield
-    finally:
-        _thread_state.is_blocking = False
-
-
-@cache  # an audit hook cannot be removed, so it is installed once
-def _install_audit_hook() -> None:
-    def reject_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if not getattr(_thread_state, "is_blocking", False):
-            return
-        is_write = event == "open" and arguments[2] & _WRITE_FLAGS and arguments[0] != os.devnull
-        if is_write or _BLOCKED_EVENT.fullmatch(event):
-            raise PermissionError(f"{event} is not allowed while edits of the code are tried")
-
-    sys.addaudithook(reject_event)
-
-
 def _compute_broadcast_size(*operands: Any) -> int:
     return math.prod(np.broadcast_shapes(*(getattr(operand, "shape", ()) for operand in operands)))
 
@@ -113,13 +96,7 @@ def _compute_product_size(left: Any, right: Any, *_: Any) -> int:
     return math.prod(left_shape[:-1]) * math.prod(right_shape[1:][-1:])
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mult": operator.mul,
-    "Div": operator.truediv,
-    "MatMult": operator.matmul,
-}
+_OPERATORS = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.MatMult: "matmul"}
 _RESULT_SIZES: dict[str, Callable[..., int]] = {
     **dict.fromkeys(["dot", "matmul"], _compute_product_size),
     **dict.fromkeys(
@@ -132,6 +109,18 @@ _RESULT_SIZES: dict[str, Callable[..., int]] = {
 }
 
 
+def limit_allocations(program: UserProgram, run: Callable[[], object], snapshot: Snapshot) -> None:
+    """Add an `AllocationGuard` to `program`, if `run` has arrays whose broadcast would be too large."""
+    guard, transformers = AllocationGuard(program.hooks), program.transformers
+    program.set_transformers([*transformers, guard])
+    with program.install_codes({}), contextlib.suppress(Exception):
+        run()
+    largest_size = max([guard.peak_size, *(saved.size for _, saved in snapshot.arrays)])
+    guard.max_size = max(_MIN_SIZE_LIMIT, 4 * largest_size)
+    if largest_size**2 <= 4 * _MIN_SIZE_LIMIT:
+        program.set_transformers(transformers)
+
+
 class AllocationGuard(ast.NodeTransformer):
     """Rewrites arithmetic and NumPy calls so that a result of over `max_size` entries raises MemoryError.
 
@@ -142,16 +131,14 @@ class AllocationGuard(ast.NodeTransformer):
         self.max_size = math.inf
         self.peak_size = 0
         hooks.call_with_size_limit = self._call_function
-        hooks.apply_with_size_limit = lambda name, *operands: self._call_function(_OPERATORS[name], *operands)
+        hooks.apply_with_size_limit = lambda name, *operands: self._call_function(
+            vars(operator)[name], *operands
+        )
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        name = type(node.op).__name__
-        return (
-            make_hook_call("apply_with_size_limit", name, node.left, node.right)
-            if name in _OPERATORS
-            else node
-        )
+        name = _OPERATORS.get(type(node.op))
+        return make_hook_call("apply_with_size_limit", name, node.left, node.right) if name else node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)

@@ -12,8 +12,9 @@ from nn.checking.code.oracle.gradient_check import GradientCheck
 from nn.checking.code.oracle.snapshot import is_user_file
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.repair.program import UserProgram
-from nn.checking.code.repair.search import Candidate, Search
+from nn.checking.code.repair.search import Candidate, ExceptionSearch, MismatchSearch
 from nn.checking.code.repair.statements import SourceStatement
+from nn.checking.code.repair.verification import Verifier
 
 
 class SearchResult(NamedTuple):
@@ -35,43 +36,46 @@ def trace_program(model: UserModel) -> UserProgram:
 
 
 def locate_mismatch(
-    check: GradientCheck, program: UserProgram, timeout: float, names: Collection[str] | None = None
+    check: GradientCheck, program: UserProgram, timeout: float, names: Collection[str]
 ) -> SearchResult:
-    """Search for the statement that makes the arrays `names` differ; by default, the wrong ones."""
+    """Search for the statement that makes the arrays `names` differ from the true gradient."""
     if not timeout:
         return SearchResult()
-    search = Search(check.model, program, check, check.up_to_factor)
+    wrong_names = set(names)
+    with program.install_codes({}):
+        search = MismatchSearch(Verifier(check, wrong_names), program)
     search.run(timeout)
     if search.fix:
         return SearchResult(_locate_fix(search.fix))
-    if search.suspicion and search.suspicion.first_mismatch:
-        statement, variable = search.suspicion.first_mismatch
-        note = f"No fix was found, but this is the first gradient that is not ∂loss/∂{variable or 'z'}."
+    # A mismatch reaches every wrong array, so one bug there explains more than a partial fix does.
+    if search.ranking and (statement := search.ranking.first_mismatch):
+        note = "No fix was found, but this is the first gradient that differs from the one it is named for."
         return SearchResult(_locate_statement(statement, note))
     if search.partial_fix:
-        repaired = ", ".join(sorted(search.repaired_names))
+        repaired = ", ".join(name for name in check.results if name in search.repaired_names)
         note = f"An edit of this line repairs {repaired}, but no single edit repairs every array."
         return SearchResult(_locate_statement(search.partial_fix.statement, note))
-    return SearchResult(note="The search found no single edit that passes the check.")
+    if search.ranking and (statement := search.ranking.find_only_source(wrong_names)):
+        note = "No fix was found, but this is the only line that reaches exactly the wrong arrays."
+        return SearchResult(_locate_statement(statement, note))
+    if not program.has_all_sources:
+        reason = "Python has no source for the code, as after exec() of a string"
+    else:
+        reason = search.failure or "no single edit passes the check"
+    return SearchResult(note=f"The search did not find the wrong line: {reason}.")
 
 
 def locate_exception(
     model: UserModel, up_to_factor: bool, program: UserProgram, error: BaseException, timeout: float
 ) -> SearchResult:
     """Search for an edit after which the check passes. Without one, the result is the line that raises."""
-    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_user_file(x.filename)]
-    path, line_number = (frames[-1].filename, frames[-1].lineno or 0) if frames else ("", 0)
     if timeout:
-        failed_statements = [
-            statement
-            for statement in program.statements
-            if statement.function.code.co_filename == path
-            and 0 <= line_number - statement.node.lineno <= statement.text.count("\n")
-        ]
-        search = Search(model, program, None, up_to_factor)
-        search.run(timeout, failed_statements[-1] if failed_statements else None)
+        search = ExceptionSearch(model, up_to_factor, program)
+        search.run(timeout)
         if search.fix:
             return SearchResult(_locate_fix(search.fix))
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if is_user_file(x.filename)]
+    path, line_number = (frames[-1].filename, frames[-1].lineno or 0) if frames else ("", 0)
     if text := linecache.getline(path, line_number).strip():
         return SearchResult(Location(path, line_number, text, note="The exception is raised here."))
     return SearchResult()
@@ -85,11 +89,6 @@ def _locate_statement(statement: SourceStatement, note: str) -> Location:
 def _locate_fix(candidate: Candidate) -> Location:
     statement, destination = candidate.statement, candidate.edit.destination
     path, text = statement.function.code.co_filename, candidate.edit.format_result(statement)
-    if insertion := candidate.edit.insertion:
-        if comment_line := statement.find_following_comments().get(insertion):
-            return Location(path, comment_line, statement.function.lines[comment_line - 1].strip(), insertion)
-        text += f"\n{insertion}"
-        return Location(path, statement.node.lineno, *map(statement.format_text, (statement.text, text)))
     line_number = statement.node.lineno if destination else statement.find_line_number(text)
     if destination and isinstance(destination.node, ast.Return):
         text += f"  # moved to after the value of line {destination.node.lineno} is computed"

@@ -16,7 +16,6 @@ from nn.checking.code.repair.statements import (
     BLOCK_FIELDS,
     SourceFunction,
     SourceStatement,
-    get_value_field,
     load_function,
 )
 
@@ -129,14 +128,14 @@ class UserProgram:
         compiled = compile(module, code.co_filename, "exec", dont_inherit=True)
         for name in function.class_name, "scope", "function":
             compiled = next(x for x in compiled.co_consts if isinstance(x, CodeType) and x.co_name == name)
-        return self.bind_hooks(compiled).replace(co_name=code.co_name, co_qualname=code.co_qualname)
+        return self._bind_hooks(compiled).replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
-    def bind_hooks(self, code: CodeType) -> CodeType:
+    def _bind_hooks(self, code: CodeType) -> CodeType:
         """`code` with `hooks` as the constant that `make_hook_call` refers to."""
 
         def bind_constant(constant: object) -> object:
             if isinstance(constant, CodeType):
-                return self.bind_hooks(constant)
+                return self._bind_hooks(constant)
             return self.hooks if isinstance(constant, str) and constant == _HOOKS_PLACEHOLDER else constant
 
         return code.replace(co_consts=tuple(map(bind_constant, code.co_consts)))
@@ -203,10 +202,3 @@ def _is_generated(code: CodeType, namespace: dict[str, Any]) -> bool:
     """Whether `code` has no function of its own in any source, as the constructor of a dataclass has not."""
     is_constructor = code.co_name.startswith("__") or namespace.get("__name__", "").startswith("namedtuple_")
     return code.co_name in ("<genexpr>", "<module>") or (is_constructor and code.co_filename == "<string>")
-
-
-def wrap_value(node: ast.stmt, wrap: Callable[[ast.expr], ast.expr]) -> ast.stmt:
-    """A copy of the statement `node` that evaluates `wrap(expression)` in place of its expression."""
-    node, name = copy.copy(node), get_value_field(node)
-    setattr(node, name, wrap(getattr(node, name)))
-    return node

@@ -1,11 +1,11 @@
 """The variables and functions that an edit of a statement can refer to."""
 
 import ast
+import contextlib
 import dis
 import inspect
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from numbers import Integral, Real
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nn.checking.code.names import ACTIVATION_NAME, DERIVATIVE_NAME
 from nn.checking.code.oracle.snapshot import is_user_file, is_user_object, view_as_array
 from nn.checking.code.repair.statements import SourceFunction, SourceStatement
 
 _MAX_MEMBER_COUNT = 40  # of one object or dict
 _MAX_FUNCTION_COUNT = 16
-_ACTIVATION_NAME = re.compile(
-    r"sig|tanh|relu|soft|logistic|activ|deriv|prime|grad|back|transfer|^d|^[fg]$", re.I
-)
+_MAX_FUNCTION_BYTES = 600  # of the bytecode of an activation function
 
 
 class ValueType(NamedTuple):
@@ -36,12 +35,15 @@ def get_value_type(value: Any) -> ValueType:
     if (array := view_as_array(value)) is not None:
         return ValueType("array", array.shape)
     if isinstance(value, Real) and not isinstance(value, bool):
-        return ValueType(
-            "integer" if isinstance(value, Integral) else "float",
-            (),
-            0 != float(value) == round(float(value), 6),
-        )
+        kind = "integer" if isinstance(value, Integral) else "float"
+        return ValueType(kind, (), 0 != float(value) == round(float(value), 6))
     return ValueType("list", (len(value),)) if isinstance(value, list) else ValueType(type(value).__name__)
+
+
+def is_float_value(value: Any) -> bool:
+    """Whether `value` is a float or an array of floats."""
+    array = view_as_array(value)
+    return isinstance(value, (float, np.floating)) or (array is not None and array.dtype.kind == "f")
 
 
 def is_reference(node: ast.AST) -> bool:
@@ -54,32 +56,17 @@ def is_reference(node: ast.AST) -> bool:
     return isinstance(node, ast.Name)
 
 
-def _shift_counter(text: str, counter: str, offset: int) -> str:
-    """`text` with `offset` added to each use of `counter`, or to the constant that is added to it."""
-
-    def shift_match(match: re.Match[str]) -> str:
-        total = int((match[1] or "0").replace(" ", "")) + offset
-        return f"{counter} {'+' if total > 0 else '-'} {abs(total)}" if total else counter
-
-    return re.sub(rf"(?<![\w.'\"]){counter}( [+-] \d+)?(?=[\])}}])", shift_match, text)
-
-
 @lru_cache(maxsize=64)
-def _compile_references(function: SourceFunction) -> dict[str, CodeType]:
-    """The references in `function`, and those with a neighbouring index."""
+def _compile_references(function: SourceFunction) -> dict[str, tuple[CodeType, str]]:
+    """The references in `function`, and each container with each index, which come with that container."""
     nodes = [node for root in function.body for node in ast.walk(root) if is_reference(node)]
-    texts = [ast.unparse(node) for node in nodes]
+    containers = dict.fromkeys(map(ast.unparse, nodes), "")
     subscripts = [node for node in nodes if isinstance(node, ast.Subscript)]
     indices = {ast.unparse(x.slice) for x in subscripts if not isinstance(x.slice, (ast.Slice, ast.Tuple))}
     for container in dict.fromkeys(ast.unparse(node.value) for node in subscripts):
-        texts += [f"{container}[{index}]" for index in sorted(indices)]
-    # What one iteration stores, the next reads with the counter shifted.
-    for loop in (x for x in ast.walk(function.node) if isinstance(x, ast.For)):
-        stored = [x for x in subscripts if isinstance(x.ctx, ast.Store) and x in ast.walk(loop)]
-        for node, offset in itertools.product(stored, (1, -1)):
-            if isinstance(loop.target, ast.Name) and not isinstance(node.slice, ast.Tuple):
-                texts.append(_shift_counter(ast.unparse(node), loop.target.id, offset))
-    return {text: compile(text, "<reference>", "eval") for text in dict.fromkeys(texts)}
+        for index in sorted(indices):
+            containers.setdefault(f"{container}[{index}]", container)
+    return {text: (compile(text, "<reference>", "eval"), container) for text, container in containers.items()}
 
 
 class StatementScope:
@@ -89,43 +76,26 @@ class StatementScope:
     targets       the references that an edit may assign to
     functions     the user's small functions, by their text
     constants     the floats in these functions and in the statement's own
-    strings       the identifiers that are string constants in the functions that the statement calls
-    key_prefixes  the keys of the visible dicts, without their layer numbers
+    strings       the identifiers among their string constants, and the keys of dicts without layer numbers
     numpy_prefix  how the user's code spells NumPy, such as "np."
     """
 
     def __init__(
         self, statement: SourceStatement, variables: dict[str, Any], earlier: StatementScope | None
     ) -> None:
-        namespace = statement.function.namespace
         self.types: dict[str, ValueType] = earlier.types if earlier else {}
         self.targets: set[str] = earlier.targets if earlier else set()
-        self.functions: dict[str, inspect.Signature] = {}
-        visible = namespace | variables
-        aliases = [name for name, value in visible.items() if value is np]
-        self.numpy_prefix = f"{aliases[0]}." if aliases else ""
+        visible = statement.function.namespace | variables
+        self.numpy_prefix = next((f"{name}." for name, value in visible.items() if value is np), "")
         values = dict(variables)
-        for text, code in _compile_references(statement.function).items():
-            try:
-                is_synthetic = "[" in text and text not in statement.text
-                container = eval(text.partition("[")[0], visible) if is_synthetic else None
-                # Reading a missing key would insert it, and an array's rows are too many to try.
-                if not hasattr(container, "__missing__") and (
-                    not hasattr(container, "shape") or _is_used(text, statement)
-                ):
+        for text, (code, container_text) in _compile_references(statement.function).items():
+            container = values.get(container_text)
+            # Reading a missing key would insert it, and an array's rows are too many to try.
+            if not hasattr(container, "__missing__") and not hasattr(container, "shape"):
+                with contextlib.suppress(Exception):  # not bound yet, or an index of another container
                     values[text] = eval(code, visible)
-            except Exception:  # not bound yet, or an index that does not suit this container
-                continue
         for name, value in list(values.items()):
             values |= dict(_list_members(name, value)) if name.isidentifier() else {}
-        functions = {name: x for name, x in (visible | values).items() if _is_small_user_function(x)}
-        names = sorted(
-            functions,
-            key=lambda name: (name not in values, not _ACTIVATION_NAME.search(name.rpartition(".")[2])),
-        )
-        for name in names[:_MAX_FUNCTION_COUNT]:
-            if getattr(functions[name], "__code__", None) is not statement.function.code:
-                self.functions[name] = inspect.signature(functions[name])
         for text, value in values.items():
             root = visible.get(re.split(r"[.\[]", text)[0])
             if not callable(value) and not isinstance(root, (ModuleType, type)):
@@ -133,31 +103,41 @@ class StatementScope:
                 if _is_restorable_target(text, values):
                     self.targets.add(text)
 
-        # A constant such as a leak's slope is often repeated from the forward function.
-        codes = [statement.function.code, *(function.__code__ for function in functions.values())]
-        self.constants = sorted({x for code in codes for x in code.co_consts if type(x) is float})
-        callees = [x for name, x in values.items() if f"{name}(" in statement.text and hasattr(x, "__code__")]
-        constants = [x for callee in callees for x in callee.__code__.co_consts]
-        self.strings = [x for x in constants if isinstance(x, str) and x.isidentifier()]
+        own_code = statement.function.code
+        functions = {name: x for name, x in (visible | values).items() if _is_small_function(x, own_code)}
+        names = sorted(functions, key=lambda name: (name not in values, not _is_activation_name(name)))
+        self.functions: dict[str, Callable[..., Any]] = {x: functions[x] for x in names[:_MAX_FUNCTION_COUNT]}
+        # A constant such as a leak's slope, or the name of an activation, is repeated in another function.
+        callees = [x for x in values.values() if isinstance(x, (FunctionType, MethodType))]
+        codes = [getattr(x, "__code__", own_code) for x in (*functions.values(), *callees)]
+        constants = dict.fromkeys(x for code in (own_code, *codes) for x in code.co_consts)
+        self.constants = [x for x in constants if type(x) is float]
         keys = [key for value in variables.values() if isinstance(value, dict) for key in list(value)[:20]]
-        self.key_prefixes = sorted({key.rstrip("0123456789") for key in keys if isinstance(key, str)})
+        prefixes = [key.rstrip("0123456789") for key in keys if isinstance(key, str)]
+        self.strings = [x for x in (*constants, *prefixes) if isinstance(x, str) and x.isidentifier()]
 
     def list_references(self, *kinds: str) -> list[str]:
         """The references that hold a value of one of `kinds`."""
         return [text for text, value_type in self.types.items() if value_type.kind in kinds]
 
     def list_activations(self) -> list[str]:
-        """The references that may hold the input or the output of an activation function."""
-        return [x for x in self.list_references("array", "float") if not self.types[x].is_hyperparameter]
-
-    def list_unary_functions(self) -> list[str]:
-        """The functions that are named like an activation or its derivative, and take one argument."""
+        """The `functions` that are named like an activation or its derivative, and take one argument."""
         return [
             name
-            for name, signature in self.functions.items()
-            if sum(x.default is x.empty for x in signature.parameters.values()) == 1
-            and _ACTIVATION_NAME.search(name.rpartition(".")[2])
+            for name, function in self.functions.items()
+            if _is_activation_name(name)
+            and sum(x.default is x.empty for x in inspect.signature(function).parameters.values()) == 1
         ]
+
+    def list_flags(self, function_name: str) -> list[str]:
+        """Each boolean parameter of one of `functions`, as a keyword argument that reverses its default."""
+        parameters = inspect.signature(self.functions[function_name]).parameters.values()
+        return [f"{x.name}={not x.default}" for x in parameters if isinstance(x.default, bool)]
+
+
+def _is_activation_name(text: str) -> bool:
+    name = text.rpartition(".")[2]
+    return bool(ACTIVATION_NAME.search(name) or DERIVATIVE_NAME.search(name))
 
 
 def _is_restorable_target(text: str, values: dict[str, Any]) -> bool:
@@ -165,10 +145,6 @@ def _is_restorable_target(text: str, values: dict[str, Any]) -> bool:
     if text.endswith("]"):
         return isinstance(values.get(text.rpartition("[")[0]), (dict, list, np.ndarray))
     return text.isidentifier() or is_user_object(values.get(text.rpartition(".")[0]))
-
-
-def _is_used(text: str, statement: SourceStatement) -> bool:
-    return any(text in other.text for other in statement.function.statements)
 
 
 def _list_members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -182,14 +158,15 @@ def _list_members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
                 yield f"{name}.{key}", getattr(value, key)
 
 
-def _is_small_user_function(value: Any) -> bool:
-    """Whether `value` may be an activation or a derivative: short, and without a loop."""
+def _is_small_function(value: Any, caller: CodeType) -> bool:
+    """Whether `value` may be an activation or a derivative: the user's, short, and without a loop."""
     if not isinstance(value, (FunctionType, MethodType)) or not hasattr(value, "__code__"):
         return False
     code = value.__code__
     return (
-        is_user_file(code.co_filename)
+        code is not caller
         and 1 <= code.co_argcount <= 4
-        and len(code.co_code) < 600
+        and len(code.co_code) < _MAX_FUNCTION_BYTES
         and dis.opmap["JUMP_BACKWARD"] not in code.co_code[::2]
+        and is_user_file(code.co_filename)
     )

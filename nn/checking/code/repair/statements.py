@@ -42,26 +42,38 @@ class SourceStatement:
             return prefix + (body[1:-1] if "\n" in self.text else body)
         return text.replace("\n" + line[: len(line) - len(line.lstrip())], "\n")
 
-    def find_following_comments(self) -> dict[str, int]:
-        """The text of each comment between this statement and the next, with its line number."""
-        end = self.node.end_lineno or self.node.lineno
-        lines = enumerate((line.strip() for line in self.function.lines[end:]), end + 1)
-        gap = itertools.takewhile(lambda item: item[1][:1] in ("", "#"), lines)
-        return {line.lstrip("# "): line_number for line_number, line in gap if line}
-
     def find_line_number(self, edited_text: str) -> int:
         """The number of the first line that `edited_text` changes."""
-        return self.node.lineno + self.text.count("\n", 0, count_common_prefix(self.text, edited_text))
+        line_pairs = enumerate(zip(self.text.splitlines(), edited_text.splitlines()))
+        return self.node.lineno + next((index for index, (old, new) in line_pairs if old != new), 0)
+
+    @property
+    def assigned_name(self) -> str:
+        """The last identifier in the target of an assignment, as `dW` in `self.dW = …` and `g["dW"] = …`."""
+        match self.node:
+            case ast.Assign(
+                [ast.Name(name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(str(name)))]
+            ) if self.text:
+                return name
+        return ""
 
 
-def count_common_prefix(first: str, second: str) -> int:
-    """The number of leading characters that two texts share."""
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second)))
+def list_names(node: ast.AST, usage: type[ast.expr_context] = ast.Load) -> set[str]:
+    """The variables that `node` reads, or with `usage=ast.Store` those that it assigns."""
+    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, usage)}
 
 
-def get_value_field(node: ast.stmt) -> str:
-    """The name of the field of `node` that holds the expression that it evaluates."""
-    return "iter" if isinstance(node, ast.For) else "test" if hasattr(node, "test") else "value"
+def get_value(node: ast.stmt) -> ast.expr:
+    """The expression that the statement `node` evaluates; for `values.append(x)`, that is `x`."""
+    match node:
+        case (
+            ast.Expr(ast.Call(ast.Attribute(attr="append"), [value]))
+            | ast.For(iter=value)
+            | ast.If(test=value)
+            | ast.While(test=value)
+        ) if not isinstance(value, ast.Starred):
+            return value
+    return node.value  # type: ignore[attr-defined, no-any-return]
 
 
 class SourceFunction:

@@ -1,17 +1,18 @@
 """The search for the wrong line: bugs of the usual kinds, in code of every form, without side effects."""
 
+import ast
+import itertools
 import linecache
-import time
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 from model_programs import check_program, write_program
+from source_checks import SEARCH_TIMEOUT, check_source, edit_source, find_line_number
 
 import nn
-
-TIMEOUT = 20  # far more than any of these bugs needs
+from nn.checking.code.repair import search
 
 BUGS = [
     ("planar", "(1 - A1**2)", "A1 * (1 - A1)"),
@@ -22,7 +23,7 @@ BUGS = [
     ("planar", '"db2": db2', '"db2": db1'),
     ("deep", "dZ[Z <= 0]", "dZ[Z > 0]"),
     ("deep", "dA * s * (1 - s)", "dA * s"),
-    ("deep", "reversed(range(L - 1))", "reversed(range(1, L - 1))"),
+    ("deep", "current = caches[l]", "current = caches[l + 1]"),
     ("two_layer", "dscores.dot(W2.T)", "dscores.dot(W2)"),
     ("two_layer", " + 2 * reg * W2", ""),
     ("two_layer", 'grads["W1"] += 2', 'grads["W1"] = 2'),
@@ -34,7 +35,7 @@ BUGS = [
     ("attributes", "a * (1 - a)", "a * (1 + a)"),
     ("attributes", "hidden_error * derivative(self.hidden)", "hidden_error"),
     ("layer_objects", "self.bias -=", "self.bias +="),
-    ("layer_objects", "rate * self.__input.T", "self.__input.T"),
+    ("layer_objects", "self.__input.T @", "self.__input @"),
     ("pure_python", "error += other", "error = other"),
     ("recurrent", " + dhnext", ""),
     ("recurrent", "hs[t - 1].T", "hs[t + 1].T"),
@@ -45,17 +46,38 @@ BUGS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def measure_timeouts_in_cpu_time(monkeypatch):
-    """A busy machine then tries as many edits as an idle one."""
-    monkeypatch.setattr(time, "monotonic", time.process_time)
+DECAYING_NETWORK = """
+import numpy as np
+
+class Network:
+    def __init__(self, input_size, hidden_size, output_size):
+        self.W1 = np.random.randn(input_size, hidden_size)
+        self.W2 = np.random.randn(hidden_size, output_size)
+
+    def forward(self, X):
+        self.h = np.tanh(X @ self.W1)
+        self.output = self.h @ self.W2
+        return self.output
+
+    def backward(self, X, y, learning_rate):
+        d2 = self.output - y
+        d1 = d2 @ self.W2.T * (1 - self.h**2)
+        self.W2 -= learning_rate * (self.h.T @ d2 + 0.3 * self.W2)
+        self.W1 -= learning_rate * (X.T @ d1 + 0.3 * self.W1)
+"""
+
+
+@pytest.fixture
+def short_search(monkeypatch):
+    """For a search that is expected to fail."""
+    monkeypatch.setattr(search, "MAX_EVALUATIONS", 500)
 
 
 @pytest.mark.parametrize(("name", "correct", "wrong"), BUGS)
 def test_bug_gets_its_line_and_a_fix_that_passes(tmp_path, name, correct, wrong):
     path, line_number = write_program(tmp_path, name, correct, wrong)
     source = path.read_text(encoding="utf-8")
-    report = check_program(path, timeout=TIMEOUT)
+    report = check_program(path, timeout=SEARCH_TIMEOUT)
     assert (report.path, report.line_number) == (str(path), line_number), report
     assert report.wrong and path.read_text(encoding="utf-8") == source
 
@@ -74,8 +96,8 @@ def test_report_text_with_and_without_answers(tmp_path):
         f"planar.py, line {line_number}:   dZ1 = np.dot(W2.T, dZ2) * A1 * (1 - A1)",
         "The check passes with:   dZ1 = np.dot(W2.T, dZ2) * (1 - A1**2)",
     ]
-    assert repr(check_program(path, timeout=TIMEOUT)).splitlines() == expected
-    hint = check_program(path, answers=False, timeout=TIMEOUT)
+    assert repr(check_program(path, timeout=SEARCH_TIMEOUT)).splitlines() == expected
+    hint = check_program(path, answers=False, timeout=SEARCH_TIMEOUT)
     assert repr(hint).splitlines() == expected[:2]
     assert hint.fix is None and "**2" not in hint._repr_html_() + repr(vars(hint))
 
@@ -85,7 +107,7 @@ def test_weights_updated_before_they_are_used(tmp_path):
     path, _ = write_program(tmp_path, "attributes", update, "")
     anchor = "        hidden_error ="
     path.write_text(path.read_text(encoding="utf-8").replace(anchor, update + anchor), encoding="utf-8")
-    report = check_program(path, timeout=TIMEOUT)
+    report = check_program(path, timeout=SEARCH_TIMEOUT)
     assert report.wrong == ["w1", "b1"] and report.statement == update.strip() and "moved below" in report.fix
 
 
@@ -95,8 +117,83 @@ def test_weights_updated_before_the_returned_gradient_is_computed(tmp_path):
     )
     source = path.read_text(encoding="utf-8").replace("input_gradient = upstream @ self.weights.T", "pass")
     path.write_text(source, encoding="utf-8")
-    report = check_program(path, timeout=TIMEOUT)
+    report = check_program(path, timeout=SEARCH_TIMEOUT)
     assert report.statement.startswith("self.weights -=") and "after the value of line" in report.fix
+
+
+@pytest.mark.parametrize(
+    ("name", "correct", "wrong", "expected_fix"),
+    [
+        # A step passes with any positive factor, such as the sigmoid_prime of an array of zeros.
+        (
+            "lists",
+            "sum((net.feedforward(x) - y) ** 2)",
+            "sum(np.log(1 - np.abs(net.feedforward(x) - 1)) * -y - (1 - y) * np.log(1 - net.feedforward(x)))",
+            "delta = (activations[-1] - y)",
+        ),
+        ("planar", "dZ2 = A2 - Y", "dZ2 = (A2 - Y) * A2 * (1 - A2)", "dZ2 = A2 - Y"),
+        ("planar", "dZ2 = A2 - Y", "dZ2 = 2 * (A2 - Y)", "dZ2 = A2 - Y"),
+        (
+            "two_layer",
+            "dscores.sum(axis=0)",
+            "dscores.sum(axis=0) + 2 * b2",
+            'grads["b2"] = dscores.sum(axis=0)',
+        ),
+    ],
+    ids=["step", "two factors", "constant", "term"],
+)
+def test_stray_factor_is_dropped_and_not_made_constant(tmp_path, name, correct, wrong, expected_fix):
+    path, _ = write_program(tmp_path, name, correct, wrong)
+    fix = check_program(path, timeout=SEARCH_TIMEOUT).fix
+    assert ast.dump(ast.parse(fix)) == ast.dump(ast.parse(expected_fix))
+
+
+def test_correct_derivative_function_is_not_blamed_for_its_argument():
+    def sigmoid(z):
+        return 1 / (1 + np.exp(-z))
+
+    def sigmoid_gradient(z):
+        a = sigmoid(z)  # with a = z, the check of u would pass too
+        return a * (1 - a)
+
+    def compute_gradient():
+        du = sigmoid_gradient(sigmoid(p["u"]))
+        return {"u": du, "v": np.arctan(p["v"])}
+
+    p = {"u": np.zeros(3), "v": np.zeros(2)}
+    report = nn.check_model(
+        p, lambda: np.sum(sigmoid(p["u"])) + np.sum(p["v"] ** 5), compute_gradient, timeout=SEARCH_TIMEOUT
+    )
+    assert (report.statement, report.fix) == ('du = sigmoid_gradient(sigmoid(p["u"]))', None)
+
+
+def test_search_is_bounded_by_evaluations(monkeypatch):
+    w, counter = np.zeros(3), itertools.count()  # the checker cannot restore an iterator
+
+    def compute_gradient():
+        next(counter)
+        return np.cos(w) / 2 + w * np.exp(w)
+
+    def count_calls(max_evaluations):
+        monkeypatch.setattr(search, "MAX_EVALUATIONS", max_evaluations)
+        start = next(counter)
+        assert nn.check_model(w, lambda: np.sum(np.arctan(w)), compute_gradient, timeout=SEARCH_TIMEOUT).wrong
+        return next(counter) - start
+
+    first, second, longer = map(count_calls, [100, 100, 200])
+    assert first == second < longer < 2 * first
+
+
+def test_timeout_ends_the_search_but_leaves_the_verdict():
+    w = np.zeros(3)
+    report = nn.check_model(w, lambda: np.sum(np.sin(w)), lambda: -np.cos(w), timeout=1e-9)
+    assert report.wrong and report.fix is None and "timeout" in str(report)
+
+
+def test_line_is_found_beside_a_weight_decay_that_no_loss_declares():
+    source = edit_source(DECAYING_NETWORK, ("(1 - self.h**2)", "(1 - self.h)"))
+    result = check_source(source, timeout=SEARCH_TIMEOUT)
+    assert result.line_number == find_line_number(source, "(1 - self.h)") and result.fix, result.text
 
 
 def test_fix_never_changes_the_loss():
@@ -106,7 +203,7 @@ def test_fix_never_changes_the_loss():
         doubled = 2 * w  # the check would also pass without this factor
         return np.sum(np.sin(doubled)), np.cos(doubled)
 
-    report = nn.check_model(w, lambda: compute_both()[0], lambda: compute_both()[1], timeout=TIMEOUT)
+    report = nn.check_model(w, lambda: compute_both()[0], lambda: compute_both()[1], timeout=SEARCH_TIMEOUT)
     assert report.fix.replace(" ", "") == "returnnp.sum(np.sin(doubled)),2*np.cos(doubled)"
 
 
@@ -116,13 +213,13 @@ def test_error_in_the_forward_pass_propagates():
         nn.check_model(w, lambda: np.sum(w @ w), lambda: 2 * w)
 
 
-def test_gradient_that_raises_without_a_fix_is_located_but_not_accused():
+def test_gradient_that_raises_without_a_fix_is_located_but_not_called_wrong():
     w = np.zeros(3)
 
     def compute_gradient():
         raise NotImplementedError("to do")
 
-    report = nn.check_model(w, lambda: w @ w, compute_gradient, timeout=0.5)
+    report = nn.check_model(w, lambda: w @ w, compute_gradient)
     assert not report.ok and not report.wrong and isinstance(report.error, NotImplementedError)
     assert report.line_number == compute_gradient.__code__.co_firstlineno + 1
 
@@ -143,13 +240,13 @@ def test_code_without_a_file(monkeypatch, has_source):
     function = namespace["compute_gradient"]
     code = function.__code__
     report = nn.check_model(
-        w, lambda: np.sum(np.sin(w) + w**2 / 2), lambda: function(w), timeout=8 * has_source + 0.2
+        w, lambda: np.sum(np.sin(w) + w**2 / 2), lambda: function(w), timeout=SEARCH_TIMEOUT
     )
     assert report.wrong and function.__code__ is code
     assert (report.line_number, report.fix) == ((3, "return δ + θ") if has_source else (None, None))
 
 
-def test_two_bugs_give_a_line_but_no_fix():
+def test_two_bugs_give_a_line_but_no_fix(short_search):
     p = {"u": np.zeros(3), "v": np.zeros(2)}
 
     def compute_gradient():
@@ -158,13 +255,13 @@ def test_two_bugs_give_a_line_but_no_fix():
         return {"u": du, "v": dv}
 
     report = nn.check_model(
-        p, lambda: np.sum(np.sin(p["u"])) + np.sum(np.exp(p["v"])), compute_gradient, timeout=3
+        p, lambda: np.sum(np.sin(p["u"])) + np.sum(np.exp(p["v"])), compute_gradient, timeout=SEARCH_TIMEOUT
     )
     assert report.cause_kinds == {"u": "sign", "v": "factor"} and report.fix is None
     assert report.statement.startswith(("du =", "dv ="))
 
 
-def test_line_that_no_edit_repairs_is_found_by_its_adjoint():
+def test_line_that_no_edit_repairs_is_found_by_its_adjoint(short_search):
     w, x = np.zeros((3, 4)), np.linspace(-1, 1, 20).reshape(4, 5)
 
     def compute_both():
@@ -176,7 +273,7 @@ def test_line_that_no_edit_repairs_is_found_by_its_adjoint():
         dw = dz @ x.T
         return loss, dw
 
-    report = nn.check_model(w, lambda: compute_both()[0], lambda: compute_both()[1], timeout=3)
+    report = nn.check_model(w, lambda: compute_both()[0], lambda: compute_both()[1], timeout=SEARCH_TIMEOUT)
     assert (report.statement, report.fix) == ("dz = da / 7", None)
 
 
@@ -190,11 +287,11 @@ def test_edits_that_loop_forever_are_interrupted():
             count += 1
         return total
 
-    report = nn.check_model(w, lambda: 2 * np.sum(np.sin(w)), compute_gradient, timeout=TIMEOUT)
+    report = nn.check_model(w, lambda: 2 * np.sum(np.sin(w)), compute_gradient, timeout=SEARCH_TIMEOUT)
     assert report.fix == "total = total + np.cos(w)"
 
 
-def test_edits_leave_the_data_unchanged():
+def test_edits_leave_the_data_unchanged(short_search):
     w, inputs = np.zeros(1), [1.0, -0.5, 0.3]
     examples = [(np.ones(1), np.ones(1)) for _ in range(2000)]
 
@@ -206,12 +303,14 @@ def test_edits_leave_the_data_unchanged():
             terms.append(term)
         return sum(terms)
 
-    report = nn.check_model(w, lambda: np.sum(np.exp(np.sin(w * inputs))), compute_gradient, timeout=2)
+    report = nn.check_model(
+        w, lambda: np.sum(np.exp(np.sin(w * inputs))), compute_gradient, timeout=SEARCH_TIMEOUT
+    )
     assert report.wrong and inputs == [1.0, -0.5, 0.3] and len(examples) == 2000
     assert all(array == 1 and array.flags.writeable for array in examples[-1])
 
 
-def test_edits_leave_modules_and_tables_unchanged():
+def test_edits_leave_modules_and_tables_unchanged(short_search):
     w, y, stack_rows = np.zeros(3), pd.Series([1.0, 2.0, 3.0]), np.r_
 
     def compute_gradient():
@@ -220,11 +319,13 @@ def test_edits_leave_modules_and_tables_unchanged():
         error *= 2
         return error.to_numpy()
 
-    assert nn.check_model(w, lambda: np.sum(np.sin(w) * np.exp(w)), compute_gradient, timeout=2).wrong
+    assert nn.check_model(
+        w, lambda: np.sum(np.sin(w) * np.exp(w)), compute_gradient, timeout=SEARCH_TIMEOUT
+    ).wrong
     assert np.r_ is stack_rows and y.tolist() == [1, 2, 3]
 
 
-def test_edits_cannot_write_files(tmp_path):
+def test_edits_cannot_write_files(tmp_path, short_search):
     w, path, is_saved = np.zeros(3), tmp_path / "checkpoint.txt", False
 
     def compute_gradient():
@@ -232,11 +333,13 @@ def test_edits_cannot_write_files(tmp_path):
             path.write_text("overwritten")
         return np.cos(w) / 2
 
-    report = nn.check_model(w, lambda: np.sum(np.sin(w) * np.exp(w)), compute_gradient, timeout=1.5)
+    report = nn.check_model(
+        w, lambda: np.sum(np.sin(w) * np.exp(w)), compute_gradient, timeout=SEARCH_TIMEOUT
+    )
     assert report.wrong and not path.exists()
 
 
-def test_edits_cannot_broadcast_to_huge_arrays():
+def test_edits_cannot_broadcast_to_huge_arrays(short_search):
     w, x = np.zeros((1, 1)), np.linspace(-1, 1, 6000).reshape(-1, 1)
 
     def compute_gradient():
@@ -245,7 +348,9 @@ def test_edits_cannot_broadcast_to_huge_arrays():
 
     tracemalloc.start()
     try:
-        report = nn.check_model(w, lambda: np.sum(np.sin(x @ w) * np.exp(x)), compute_gradient, timeout=2)
+        report = nn.check_model(
+            w, lambda: np.sum(np.sin(x @ w) * np.exp(x)), compute_gradient, timeout=SEARCH_TIMEOUT
+        )
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
