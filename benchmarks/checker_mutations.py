@@ -1,4 +1,4 @@
-"""One-line bugs of the kinds that learners write, for benchmarks/checker.py. They use no code of the checker."""
+"""One-line bugs of the kinds that learners write. They use no code of the checker."""
 
 import ast
 import re
