@@ -95,6 +95,7 @@ class ScalarGraph:
         self.nodes: dict[int, IRNode] = {}  # by id, each after its operands
         self.result_ids: dict[int, Sequence[int]] = {}  # for each Take or WeightMatrix node
         self.output_ids: list[int] = []  # the last is the one to differentiate
+        self.has_user_operations = False
         self.unused_ids = count(self.column_ids.stop)
 
     def add_node(self, *node: Any) -> int:
@@ -103,7 +104,7 @@ class ScalarGraph:
 
     def make_key(self) -> object:
         """Equal for two graphs only if they compute the same. A user's operation may change its rules."""
-        if not {str, Take}.issuperset(map(type, map(operator.itemgetter(0), self.nodes.values()))):
+        if self.has_user_operations:
             return object()
         return dict(self.nodes), repr(self.constants.values), list(self.output_ids)
 

@@ -200,8 +200,10 @@ class Trace:
         elif op is ops.logsumexp_op:
             largest, exponentials = self._record_shifted_exponentials(ids)
             result_id = add_node("+", largest, add_node("log1p", add_node("sum-1", *exponentials)))
-        else:  # a user's operation may have the name of a built-in one
-            result_id = add_node(op.name if ops.OPS.get(op.name) is op else op, *ids)
+        elif ops.OPS.get(op.name) is op:  # a user's operation may have the name of a built-in one
+            result_id = add_node(op.name, *ids)
+        else:
+            result_id, self.graph.has_user_operations = add_node(op, *ids), True
         result = Tracer(self, result_id)
         result.operation, result.operands = op, operands
         return result

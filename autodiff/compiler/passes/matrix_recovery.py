@@ -38,11 +38,11 @@ class _SplitDot:
 
 
 def recover_matrices(graph: ScalarGraph) -> None:
-    parameter_ids = range(graph.parameter_count)
+    parameter_count = graph.parameter_count
     splits: dict[int, _SplitDot] = {}
     for node_id, node in graph.nodes.items():
         if node[0] == "dot" and len(node) > 3:
-            split = splits[node_id] = _split_dot(node, graph.parameter_count)
+            split = splits[node_id] = _split_dot(node, parameter_count)
             is_one_row = len(split.rows) == 1 and not split.squares and not split.other_operands
             for row in split.rows:
                 row.result_id = node_id if is_one_row else next(graph.unused_ids)
@@ -50,16 +50,17 @@ def recover_matrices(graph: ScalarGraph) -> None:
 
     old_nodes, graph.nodes = graph.nodes, {}
     load_ids: dict[int, int] = {}
+    no_split = _SplitDot()
 
     def load_parameters(ids: IRNode | list[int]) -> list[int]:
         for k in ids:
-            if k in parameter_ids and k not in load_ids:
+            if 0 <= k < parameter_count and k not in load_ids:
                 load_ids[k] = graph.add_node("load", k)
         return list(map(load_ids.get, ids, ids))
 
     for node_id, node in old_nodes.items():
         kind, operands = node[0], node[1:]
-        split = splits.get(node_id) or _SplitDot()
+        split = splits.get(node_id, no_split)
         if split.squares or any(row.product for row in split.rows):
             terms: list[int] = []
             for row in split.rows:
@@ -78,6 +79,9 @@ def recover_matrices(graph: ScalarGraph) -> None:
 
 
 def _split_dot(node: IRNode, parameter_count: int) -> _SplitDot:
+    start, stop, input_ids = node[1], node[1] + len(node) // 2, node[2::2]
+    if 0 <= start < stop <= parameter_count <= min(input_ids) and node[1::2] == tuple(range(start, stop)):
+        return _SplitDot([_WeightRow(start, 1, input_ids)])  # one row of a matrix, the usual case
     split = _SplitDot()
     weights, inputs, biases, squared = _classify_terms(node, parameter_count, split.other_operands)
     if weights:

@@ -48,10 +48,9 @@ _PURE_PACKAGES = {
     ),
 }
 _LIBRARIES = {*_PURE_PACKAGES, *sys.stdlib_module_names, "jax", "pandas", "scipy", "sklearn", "torch"}
-_IMPURE_NAMES = {  # the exceptions within the pure packages
-    *("open", "input", "eval", "exec", "globals", "__import__", "__globals__", "datetime64"),
-    *("load", "load_weights", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap"),
-}
+# The exceptions within the pure packages. A built-in's name is harmless as an attribute, as in self.input.
+_IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
+_IMPURE_NAMES = {"load", "load_weights", "loadtxt", "genfromtxt", "fromfile", "memmap", "__globals__"}
 _REFLECTION_NAMES = {"getattr", "hasattr", "vars", "__dict__", "attrgetter"}
 _SCALAR_TYPES = {type(None), bool, int, float, complex, str, bytes, range, slice, LazyImportType}
 _SCALAR_TYPES |= {*np.sctypeDict.values()} - {np.void}
@@ -190,6 +189,8 @@ class StateSnapshot:
                 comparison = "{2} not in {0}" if value is MISSING else "{0}[{2}] is {1}"
                 if opname == "IMPORT_NAME" and (value is MISSING or "." in variable):
                     self._mark_unknown(f"the import of {variable}")
+                elif value is MISSING and variable in _IMPURE_BUILTINS:
+                    self._mark_unknown(f"the result of {variable}()")
             if not (is_accumulator and type(value) in (int, float, list)) and self._mark_visited(
                 owner, variable
             ):
@@ -281,7 +282,8 @@ def _get_package(x: Any) -> str:
 
 
 def _is_pure_callable(x: Any) -> bool:
-    return isinstance(x, (BuiltinMethodType, np.ufunc, type(np.sum))) and _get_package(x) in _PURE_PACKAGES
+    is_compiled = isinstance(x, (BuiltinMethodType, np.ufunc, type(np.sum)))
+    return is_compiled and _get_package(x) in _PURE_PACKAGES and x.__name__ not in _IMPURE_BUILTINS
 
 
 @lru_cache(maxsize=256)
@@ -300,7 +302,7 @@ def _is_plain_class(cls: type) -> bool:
 @lru_cache(maxsize=256)
 def _list_members(cls: type) -> list[str]:
     """The slots of an instance, or the parts of a wrapper such as a bound method or a partial."""
-    members = (x for base in cls.__mro__ for x in vars(base).values() if type(x) is MemberDescriptorType)
+    members = (x for base in cls.__mro__ if _get_package(base) != "nn" for x in vars(base).values() if type(x) is MemberDescriptorType)
     return [x.__name__ for x in members if x.__name__ not in ("__dict__", "__doc__", "__vectorcalloffset__")]
 
 
