@@ -95,6 +95,7 @@ class ScalarGraph:
         self.nodes: dict[int, IRNode] = {}  # by id, each after its operands
         self.result_ids: dict[int, Sequence[int]] = {}  # for each Take or WeightMatrix node
         self.output_ids: list[int] = []  # the last is the one to differentiate
+        self.fused_node_count = 0  # the products and additions that were traced straight into a "dot"
         self.has_user_operations = False
         self.unused_ids = count(self.column_ids.stop)
 

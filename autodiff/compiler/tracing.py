@@ -10,7 +10,7 @@ from autodiff import ops
 from autodiff._internal import errors
 from autodiff._internal.errors import TraceError
 from autodiff._internal.operand import Operand, apply_binary
-from autodiff.compiler.ir import ONE, ScalarGraph, Take, interleave_factors
+from autodiff.compiler.ir import ONE, ZERO, ScalarGraph, Take, interleave_factors
 from autodiff.ops import Op
 from autodiff.trees import unflatten_tree
 from autodiff.value import Value
@@ -20,20 +20,22 @@ _allocate = object.__new__
 
 def _make_operator(op: Op, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
     """`Tracer.apply` unrolled for +, − and ×, which make up nearly all of a large trace."""
-    name = op.name
+    name, is_product = op.name, op is ops.multiply
 
     def record_operator(tracer: Tracer, other: Any) -> Any:
         trace = tracer.trace
-        if type(other) is Tracer and other.trace is trace:
+        if isinstance(other, Tracer) and other.trace is trace:
             other_id = other.id
         elif type(other) is float or type(other) is int:
             other_id = trace.graph.constants.get_id(float(other))
         else:
             return apply_binary(tracer, op, *((other, tracer) if is_reflected else (tracer, other)))
-        graph, result = trace.graph, _allocate(Tracer)
-        result.trace, result.id, result.label = trace, next(graph.unused_ids), ""
-        graph.nodes[result.id] = (name, other_id, tracer.id) if is_reflected else (name, tracer.id, other_id)
-        return result
+        ids = (other_id, tracer.id) if is_reflected else (tracer.id, other_id)
+        if is_product and trace.defers_products:
+            product = _allocate(DeferredProduct)
+            product.trace, product.terms, product.label = trace, ids, ""
+            return product
+        return Tracer(trace, trace.graph.add_node(name, *ids))
 
     return record_operator
 
@@ -51,10 +53,12 @@ def _make_comparison(name: str, is_reflected: bool = False) -> Callable[[Any, An
 class Tracer(Operand):
     """A placeholder for a number that is not known until the compiled function runs."""
 
-    __slots__ = ("id", "label", "operands", "operation", "trace")
+    __slots__ = ("id", "label", "length", "operands", "operation", "terms", "trace")
 
     operation: Op  # as on a Value, but set only on the result of a function such as sigmoid
     operands: Sequence[Any]
+    terms: Any  # only on a deferred product or sum, which becomes a plain Tracer once it has an id
+    length: int
 
     def __init__(self, trace: Trace, id: int) -> None:
         self.trace, self.id, self.label = trace, id, ""
@@ -105,6 +109,57 @@ class Tracer(Operand):
         return "<a value being traced>"
 
 
+class DeferredProduct(Tracer):
+    """A product that is recorded at its first use, unless that use adds it to a sum of products.
+
+    `sum(w * x for …)` is then one "dot" node from the start, which halves the time to trace and plan it.
+    """
+
+    __slots__ = ()
+
+    @property
+    def id(self) -> int:  # type: ignore[override]
+        self.__class__ = Tracer  # type: ignore[assignment]
+        self.id = self.trace.graph.add_node("*", *self.terms)  # type: ignore[misc]
+        return self.id
+
+    def __add__(self, other: Any) -> Any:
+        if type(other) is DeferredProduct:
+            return DeferredSum(self.trace, [*self.terms]) + other
+        return Tracer.__add__(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        if type(other) in (int, float) and other == 0:
+            return DeferredSum(self.trace, [*self.terms])
+        if type(other) is Tracer and other.trace is self.trace and other.id not in self.trace.graph.nodes:
+            return DeferredSum(self.trace, [other.id, ONE, *self.terms])  # a bias
+        return Tracer.__radd__(self, other)
+
+
+class DeferredSum(Tracer):
+    """The "dot" of `terms[:length]`. The partial sums of one chain of additions share the list."""
+
+    __slots__ = ()
+
+    def __init__(self, trace: Trace, terms: list[int]) -> None:
+        self.trace, self.terms, self.length, self.label = trace, terms, len(terms), ""
+
+    @property
+    def id(self) -> int:  # type: ignore[override]
+        self.__class__ = Tracer  # type: ignore[assignment]
+        self.id = self.trace.record_partial_sum(self.terms, self.length)  # type: ignore[misc]
+        return self.id
+
+    def __add__(self, other: Any) -> Any:
+        terms = self.terms
+        if type(other) is not DeferredProduct or other.trace is not self.trace or self.length != len(terms):
+            return Tracer.__add__(self, other)
+        terms += other.terms
+        total = _allocate(DeferredSum)
+        total.trace, total.terms, total.length, total.label = self.trace, terms, self.length + 2, ""
+        return total
+
+
 class TracedCondition(Tracer):
     """The result of comparing tracers, for `where`. Like a bool, it combines with & and |."""
 
@@ -140,6 +195,8 @@ class Trace:
     def __init__(self, parameter_count: int, column_count: int) -> None:
         self.graph = ScalarGraph(parameter_count, column_count)
         self.has_numpy_rows = False  # on the eager engine, the function would receive a numeric array
+        self.defers_products = False  # wrong if the gradient of an intermediate result is reported
+        self._partial_sum_ids: dict[int, tuple[list[int], list[int]]] = {}  # by the id() of the terms
         self._error: TraceError | None = None
         self._first_serial = Value(0.0).serial
         self._local_values: set[Value] = set()  # known to be made inside the function, from constants
@@ -166,11 +223,9 @@ class Trace:
         return np.fromiter(map(Tracer, repeat(self), ids), dtype=object, count=len(ids))
 
     def get_ids(self, operands: Sequence[Any]) -> list[int]:
-        return [x.id if type(x) is Tracer and x.trace is self else self._get_id(x) for x in operands]
+        return [x.id if isinstance(x, Tracer) and x.trace is self else self._get_id(x) for x in operands]
 
     def _get_id(self, operand: Any) -> int:
-        if isinstance(operand, Tracer) and operand.trace is self:
-            return operand.id
         if isinstance(operand, Value) and self._is_local(operand):
             operand = operand._data  # a constant, as `total = Value(0)` is
         if isinstance(operand, Operand):
@@ -207,6 +262,16 @@ class Trace:
         result = Tracer(self, result_id)
         result.operation, result.operands = op, operands
         return result
+
+    def record_partial_sum(self, terms: list[int], length: int) -> int:
+        """The "dot" of `terms[:length]`. Partial sums build on each other, or n would take n² terms."""
+        if length == len(terms):
+            self.graph.fused_node_count += length
+            return self.graph.add_node("dot", *terms)
+        _, ids = self._partial_sum_ids.setdefault(id(terms), (terms, [ZERO]))
+        for k in range(2 * len(ids) - 2, length, 2):
+            ids.append(self.graph.add_node("dot", ids[-1], ONE, *terms[k : k + 2]))
+        return ids[length // 2]
 
     def record_softmax(self, scores: Sequence[Any]) -> list[Tracer]:
         add_node = self.graph.add_node
@@ -247,6 +312,7 @@ def trace_function(
 ) -> ScalarGraph:
     """The graph of `function(theta, *row)`, where a row has parts of these widths and then a weight."""
     trace = Trace(parameter_count, sum(widths) + 1 if widths else 0)
+    trace.defers_products = not returns_list
     bounds = accumulate([0, parameter_count, *widths])
     result = trace.call_function(function, *[trace.make_tracers(range(*part)) for part in pairwise(bounds)])
     outputs = [errors.validate_scalar_result(x) for x in (result if returns_list else [result])]

@@ -9,14 +9,11 @@ from itertools import chain, compress
 
 from autodiff.compiler.ir import ONE, ZERO, IRNode, ScalarGraph
 
-_NO_NODE: IRNode = (None,)
-
 
 def recover_dots(graph: ScalarGraph) -> None:
     """Merge only nodes with a single use: a partial sum that is also used elsewhere stays a node."""
     nodes = graph.nodes
-    # Kinds are counted too, which does no harm. A plain dict is faster to read.
-    use_counts = dict(Counter(chain(graph.output_ids, chain.from_iterable(nodes.values()))))
+    use_counts = Counter(chain(graph.output_ids, chain.from_iterable(nodes.values())))  # kinds do no harm
 
     def get_mergeable_kind(node_id: int) -> object:
         return nodes[node_id][0] if use_counts[node_id] == 1 and node_id in nodes else None
@@ -32,13 +29,6 @@ def recover_dots(graph: ScalarGraph) -> None:
         reversed_operands: list[int] = []
         while node[0] == "+":
             _, partial_sum, term = node
-            if use_counts[partial_sum] == 1 == use_counts[term]:
-                previous, product = nodes.get(partial_sum, _NO_NODE), nodes.get(term, _NO_NODE)
-                if previous[0] == "+" and product[0] == "*":  # nearly every step, so it calls no function
-                    del nodes[partial_sum], nodes[term]
-                    reversed_operands += product[2], product[1]
-                    node = previous
-                    continue
             if get_mergeable_kind(partial_sum) not in ("+", "dot"):
                 if get_mergeable_kind(term) not in ("+", "dot"):
                     node = ("dot", partial_sum, ONE, term, ONE)

@@ -132,8 +132,8 @@ def compile_verified(
 
 def _estimate_cost(graph: ScalarGraph) -> int:
     """`eager.estimate_cost` from a trace, with the Values that must be made for θ."""
-    edge_count = sum(map(len, graph.nodes.values()))
-    return ROW_COST + NODE_COST * len(graph.nodes) + edge_count + 5 * graph.parameter_count
+    node_count, edge_count = len(graph.nodes) + graph.fused_node_count, sum(map(len, graph.nodes.values()))
+    return ROW_COST + NODE_COST * node_count + edge_count + 5 * graph.parameter_count
 
 
 def _observe(cleanup: ExitStack) -> Execution:

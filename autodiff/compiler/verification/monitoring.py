@@ -123,6 +123,8 @@ class Execution:
                 has_state = not isinstance(x, random.SystemRandom)
                 with suppress(AttributeError):  # its constructor is still running
                     self._generators.setdefault(id(x), (x, x.__getstate__() if has_state else None))
-        if type(first_argument) is Tracer and any(function is test for test in (isinstance, type, hasattr)):
+        if any(function is test for test in (isinstance, type, hasattr)) and isinstance(
+            first_argument, Tracer
+        ):
             self._type_tests[id(code)].append(offset)
         return sys.monitoring.DISABLE

@@ -302,7 +302,13 @@ def _is_plain_class(cls: type) -> bool:
 @lru_cache(maxsize=256)
 def _list_members(cls: type) -> list[str]:
     """The slots of an instance, or the parts of a wrapper such as a bound method or a partial."""
-    members = (x for base in cls.__mro__ if _get_package(base) != "nn" for x in vars(base).values() if type(x) is MemberDescriptorType)
+    members = (
+        x
+        for base in cls.__mro__
+        if _get_package(base) != "nn"
+        for x in vars(base).values()
+        if type(x) is MemberDescriptorType
+    )
     return [x.__name__ for x in members if x.__name__ not in ("__dict__", "__doc__", "__vectorcalloffset__")]
 
 
