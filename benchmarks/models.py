@@ -5,14 +5,16 @@ import time
 import timeit
 from functools import partial
 
+import jax
 import numpy as np
 from models_scalar import ConvolutionalNetwork, RecurrentNetwork, Transformer
-from models_tensor import get_arrays, make_jax_calls, make_torch_call
+from models_tensor import PEERS, get_arrays, make_jax_calls, make_torch_call
 from timing import format_microseconds, measure_best_times, print_table
 
 import autodiff
 import nn
 from autodiff.compiler.program import Program
+from autodiff.compiler.tracing import trace_function
 
 LOSS = "softmax_cross_entropy"
 TUNED = [(Transformer, 27, 16, 4, 16), (RecurrentNetwork, 8, 32, 8, 20), (ConvolutionalNetwork, 12, 4, 3, 10)]
@@ -70,7 +72,9 @@ def measure_compilation(model_type, *sizes):
     def run_eager():
         compute_loss(model, x.tolist(), y).backward()
 
-    compile_model = partial(Program, compute_row_loss, len(parameters), [x.size, y.size])
+    def compile_model():
+        return Program(trace_function(compute_row_loss, len(parameters), [x.size, y.size]))
+
     eager_time, compile_time = (
         min(timeit.repeat(function, gc.enable, time.process_time, repeat=3, number=1))
         for function in (run_eager, compile_model)
@@ -85,7 +89,28 @@ def measure_compilation(model_type, *sizes):
     ]
 
 
+def measure_first_gradient(model_type, *sizes, clock=time.perf_counter):
+    """From a model and 32 rows to a gradient, with both libraries loaded. JAX's time is its soonest variant's."""
+    model = model_type(*sizes)
+    (X, Y), theta = model.make_data(np.random.default_rng(1), 32), model.unroll()
+
+    def measure_call(function):
+        return timeit.timeit(function, gc.enable, clock, number=1)
+
+    own_times, jax_times = [], []
+    for _ in range(3):
+        own_times.append(measure_call(lambda: nn.objective(model, X, Y, LOSS)(theta)))
+        for k in range(len(PEERS[model_type][2])):
+            jax.clear_caches()
+            jax_times.append(measure_call(make_jax_calls(model, X, Y)[k]))
+    own_time, jax_time = min(own_times), min(jax_times)
+    times = (f"{seconds * 1e3:,.0f}" for seconds in (jax_time, own_time))
+    return [format_case(model_type, *sizes), *times, f"{jax_time / own_time:.2f}×"]
+
+
 if __name__ == "__main__":
+    header = ["Model", "First call of jax.jit ms", "First gradient ms", "Ratio"]
+    print_table(header, (measure_first_gradient(*case) for case in TUNED + UNTUNED))
     header = ["Model", "Weights", "Instructions", "Eager pass ms", "Trace and plan ms", "In eager passes"]
     print_table(header, (measure_compilation(*case) for case in TUNED + UNTUNED))
     for cases in TUNED, UNTUNED:

@@ -97,6 +97,19 @@ def test_layer_matches_eager_for_any_shape_and_layout(n_in, n_out, row_count, is
     assert_kernel_matches(f, rng.normal(size=2 * n_in * n_out), rng.normal(size=(row_count, n_in)))
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_reused_partial_sums_match_eager_and_take_linear_space(step):
+    def f(theta):
+        totals, products = [0], [x * x * k for k, x in enumerate(theta)]
+        for product in products:
+            totals.append(totals[-1] + product)
+        branch = totals[3] + products[0] + products[1]
+        return totals[-1] * branch + sum(autodiff.sin(total) for total in totals[::step]) * products[2]
+
+    assert_kernel_matches(f, np.linspace(-1, 1, 9))
+    assert sum(map(len, trace_function(f, 500, []).nodes.values())) < 30 * 500
+
+
 def test_rosenbrock_matches_scipy():
     x = np.linspace(-1.2, 1.3, 100)
     value, gradient = jit(lambda x: sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2))(x)
