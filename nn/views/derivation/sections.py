@@ -44,7 +44,7 @@ def _translate_block(network: NetworkFormulas, block: Block) -> Block:
     return Identity(left, tuple(forms))
 
 
-def _equate(left: Formula, *forms: Formula) -> Identity:
+def _make_identity(left: Formula, *forms: Formula) -> Identity:
     return Identity(left, forms)
 
 
@@ -62,17 +62,17 @@ def _generate_forward_pass(network: NetworkFormulas) -> Iterator[Block]:
         " The shapes of each matrix product are on the right.",
     )
     if notation.get_name("a", 1) != notation.get_name("x", 1):
-        yield _equate(Quantity("a", 1), Quantity("x", 1))
+        yield _make_identity(Quantity("a", 1), Quantity("x", 1))
     for l, activation in network.activations.items():
         z = Quantity("z", l)
         g_l = Quantity("g", get_g_layer(network.activation_kinds, l))
         value = _select_readable(activation.value) or Call("call", (g_l, z))
-        yield _equate(z, rules.make_weighted_sum(l, notation))
-        yield _equate(Quantity("a", l), reindex_units(value, None))
+        yield _make_identity(z, rules.make_weighted_sum(l, notation))
+        yield _make_identity(Quantity("a", l), reindex_units(value, None))
     if network.output == "softmax":
         a_j, z_j, z_k = (Quantity(name, network.L, j=j) for name, j in (("a", "j"), ("z", "j"), ("z", "k")))
         yield Note("Softmax makes each sum positive and divides by the total, so its outputs add up to 1:")
-        yield _equate(a_j, exp(z_j) / make_sum(exp(z_k), Symbol("k")))
+        yield _make_identity(a_j, exp(z_j) / make_sum(exp(z_k), Symbol("k")))
 
 
 def _generate_cost(network: NetworkFormulas) -> Iterator[Block]:
@@ -80,12 +80,12 @@ def _generate_cost(network: NetworkFormulas) -> Iterator[Block]:
     notation, y = network.notation, Quantity("y")
     if loss := _select_readable(network.loss.value):
         yield Note(t"The loss of one example compares its outputs with its targets {y}:")
-        yield _equate(LOSS, loss)
+        yield _make_identity(LOSS, loss)
     else:
         yield _describe_missing_formula("The loss of one example", network.loss)
     if network.loss_kind == "cross_entropy":
         yield Note("Code should compute the same loss from the sums, so that it never takes the log of 0:")
-        yield _equate(LOSS, network.make_loss_in_z())
+        yield _make_identity(LOSS, network.make_loss_in_z())
     weights, theta = Quantity("theta", None, "weights"), Quantity("theta")
     biases = t" The biases are not penalised." if notation.has_bias else t""
     if notation.matrix_parts == ("all",):
@@ -95,7 +95,7 @@ def _generate_cost(network: NetworkFormulas) -> Iterator[Block]:
         t"{Call('norm²', (theta,))} is the sum of the squares of a matrix's entries.",
         biases,
     )
-    yield _equate(COST, rules.make_cost(network.L))
+    yield _make_identity(COST, rules.make_cost(network.L))
 
 
 def _generate_output_delta(network: NetworkFormulas) -> Iterator[Block]:
@@ -106,9 +106,9 @@ def _generate_output_delta(network: NetworkFormulas) -> Iterator[Block]:
         t"Every weight acts on the loss through one weighted sum {z}. So we first find how fast one "
         t"example's loss changes with each sum, and call that the unit's error:"
     )
-    yield _equate(Quantity("delta"), _make_derivative(LOSS, z))
+    yield _make_identity(Quantity("delta"), _make_derivative(LOSS, z))
     yield from (_generate_softmax_delta if network.output == "softmax" else _generate_unit_delta)(network)
-    yield _equate(Quantity("delta", network.L), network.make_delta(network.L))
+    yield _make_identity(Quantity("delta", network.L), network.make_delta(network.L))
 
 
 def _generate_unit_delta(network: NetworkFormulas) -> Iterator[Block]:
@@ -119,10 +119,10 @@ def _generate_unit_delta(network: NetworkFormulas) -> Iterator[Block]:
     yield Note(t"An output's sum {z} reaches the loss only through {a}, so the chain rule has one term:")
     partial, is_linear = _make_derivative(a, z), network.output == "linear"  # then this layer has no g
     factors = [partial] if is_linear else [partial, network.make_g_prime(network.L, "j")]
-    yield _equate(delta, *(gradient * factor for factor in factors))
+    yield _make_identity(delta, *(gradient * factor for factor in factors))
     yield Note("The two factors are the derivatives of the loss and of the activation:")
     yield from _generate_loss_gradient(network, "j", *([(a - y) / (a * (1 - a))] if is_cross_entropy else []))
-    yield _equate(partial, Number(1.0)) if is_linear else _derive_g_prime(network, network.L, "j")
+    yield _make_identity(partial, Number(1.0)) if is_linear else _derive_g_prime(network, network.L, "j")
     if is_cross_entropy:
         yield Note("The second cancels the denominator of the first. So for the whole layer:")
     else:
@@ -136,17 +136,17 @@ def _generate_softmax_delta(network: NetworkFormulas) -> Iterator[Block]:
     partial = _make_derivative(a_k, z_j)
     cases = Call("=", (_K, _J)), derive_softmax_partial(a_j, None), derive_softmax_partial(a_k, a_j)
     yield Note(t"With softmax, the sum {z_j} moves every output, so the chain rule has a term for each:")
-    yield _equate(delta_j, make_sum(rules.make_loss_gradient(L, "k") * partial, _K))
+    yield _make_identity(delta_j, make_sum(rules.make_loss_gradient(L, "k") * partial, _K))
     yield Note("The two factors are the derivatives of the loss and of softmax:")
     yield from _generate_loss_gradient(network, "k")
-    yield _equate(partial, Call(OPS["where"], cases))
+    yield _make_identity(partial, Call(OPS["where"], cases))
     jacobian = t"For one example, softmax's derivatives form its Jacobian, {Call('diag', (a,)) - a @ a.T}. "
     if network.loss_kind != "cross_entropy":
         yield Note(jacobian, f"Multiplied out for the whole layer, {_ELEMENTWISE}:")
         return
     yield Note(jacobian, t"In each term, {a_k} cancels between the two factors:")
     by_case = -y_j * (1 - a_j) + make_sum(y_k * a_j, Call("≠", (_K, _J)))
-    yield _equate(delta_j, by_case, -y_j + a_j * make_sum(y_k, _K))
+    yield _make_identity(delta_j, by_case, -y_j + a_j * make_sum(y_k, _K))
     yield Note("The targets add up to 1. So for the whole layer:")
 
 
@@ -159,13 +159,13 @@ def _generate_loss_gradient(network: NetworkFormulas, index: str, *forms: Formul
         return
     for j, derivative in derivatives.items():
         left = rules.make_loss_gradient(network.L, index if j == "j" else j)
-        yield _equate(left, reindex_units(derivative, index), *forms)
+        yield _make_identity(left, reindex_units(derivative, index), *forms)
 
 
 def _derive_g_prime(network: NetworkFormulas, l: int, index: str | None) -> Block:
     activation = network.activations[l]
     if derivative := _select_readable(activation.derivatives.get("j")):
-        return _equate(network.make_g_prime(l, index), reindex_units(derivative, index))
+        return _make_identity(network.make_g_prime(l, index), reindex_units(derivative, index))
     subject = f"The activation's derivative in {network.notation.get_layer_title(l)}"
     return _describe_missing_formula(subject, activation)
 
@@ -185,16 +185,16 @@ def _generate_hidden_deltas(network: NetworkFormulas) -> Iterator[Block]:
         t"which has {format_count(network.sizes[l], 'unit')}. The chain rule adds a term for each:"
     )
     path = _make_derivative(LOSS, next_z) * _make_derivative(next_z, a) * _make_derivative(a, z)
-    yield _equate(delta, make_sum(path, _K))
+    yield _make_identity(delta, make_sum(path, _K))
     yield Note(
         t"The first factor is {next_delta}, by definition. The only term of {next_z} that contains {a} is "
         t"{weight * a}, so the second factor is that weight. The third is the same in every term:"
     )
-    yield _equate(delta, make_sum(weight * next_delta, _K) * network.make_g_prime(l, "j"))
+    yield _make_identity(delta, make_sum(weight * next_delta, _K) * network.make_g_prime(l, "j"))
     yield _describe_transpose(network, l)
     hidden_layers = range(l, 1, -1)
     for hidden in hidden_layers:
-        yield _equate(Quantity("delta", hidden), network.make_delta(hidden))
+        yield _make_identity(Quantity("delta", hidden), network.make_delta(hidden))
     if sentences := _describe_shapes(network, hidden_layers):
         yield Note(*sentences)
     yield Note("The derivative of each activation needs only numbers from the forward pass:")
@@ -255,9 +255,9 @@ def _generate_weight_gradient(network: NetworkFormulas) -> Iterator[Block]:
         " A bias multiplies 1." if notation.has_bias else "",
     )
     chain = _make_derivative(LOSS, z) * _make_derivative(z, weight)
-    yield _equate(_make_derivative(LOSS, weight), chain, delta * a)
+    yield _make_identity(_make_derivative(LOSS, weight), chain, delta * a)
     if notation.has_bias:
-        yield _equate(_make_derivative(LOSS, bias), delta)
+        yield _make_identity(_make_derivative(LOSS, bias), delta)
     part = notation.matrix_parts[0]
     gradient = _make_derivative(LOSS, Quantity("theta", l, part))
     text = "For all pairs of units at once, that is an outer product, with the shape of the weight matrix"
@@ -265,7 +265,7 @@ def _generate_weight_gradient(network: NetworkFormulas) -> Iterator[Block]:
         text += ". With a column for each example, one matrix product adds up all their outer products"
         gradient = make_sum(gradient)
     yield Note(f"{text}:")
-    yield _equate(gradient, rules.make_example_gradient(l, part))
+    yield _make_identity(gradient, rules.make_example_gradient(l, part))
 
 
 def _generate_cost_gradient(network: NetworkFormulas) -> Iterator[Block]:
@@ -276,14 +276,14 @@ def _generate_cost_gradient(network: NetworkFormulas) -> Iterator[Block]:
         yield Note("The same holds in every layer. Added up over the examples:")
         for l, part in arrays:
             rule = rules.make_summed_gradient(l, part, notation)
-            yield _equate(Quantity("Delta", l, part), rule)
+            yield _make_identity(Quantity("Delta", l, part), rule)
     yield Note(
         t"The cost is a mean, so its gradient divides that sum by {M}. The derivative of the penalty adds "
         t"{LAM / M} times each weight",
         ", and nothing for a bias:" if notation.has_bias else ":",
     )
     for l, part in arrays:
-        yield _equate(Quantity("D", l, part), rules.make_cost_gradient(l, part, notation))
+        yield _make_identity(Quantity("D", l, part), rules.make_cost_gradient(l, part, notation))
     parts = re.split(r"\{(\w+)\}", notation.entry.scaling_note)  # every second part names a quantity
     yield Note(*(Quantity(part) if k % 2 else part for k, part in enumerate(parts)))
     yield Note(
@@ -293,7 +293,7 @@ def _generate_cost_gradient(network: NetworkFormulas) -> Iterator[Block]:
     updates = arrays if notation.entry.matrix_letters else [(None, part) for part in notation.matrix_parts]
     for layer, part in updates:
         updated = Call("new", (Quantity("theta", layer, part),))
-        yield _equate(updated, rules.make_update(layer, part))
+        yield _make_identity(updated, rules.make_update(layer, part))
 
 
 def _make_derivative(numerator: Formula, denominator: Formula) -> Formula:

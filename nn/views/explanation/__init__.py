@@ -1,9 +1,9 @@
 """A pass worked line by line: symbols, then the numbers substituted, then the result.
 
+narration      the sequence of steps, which the explorer shares
 captions       the prose of each step
-narration      each step's title, captions and equations
 matrix_forms   vectors, matrices and matrix equations
-walkthrough    which steps a whole pass shows
+walkthrough    the document of a whole pass
 figure         the network as a LaTeX picture
 """
 

@@ -32,8 +32,8 @@ class ExampleSteps:
     # The picture.
 
     def _format_numbers(self, l: int, units: Iterable[int], quantities: Sequence[str]) -> dict[str, str]:
-        shown = [quantity for quantity in self.context.get_box_quantities(l) if quantity in quantities]
-        values = {(q, l, j): self.context.get_value(q, l, j, self.row) for j in units for q in shown}
+        box_quantities = [q for q in self.context.get_box_quantities(l) if q in quantities]
+        values = {(q, l, j): self.context.get_value(q, l, j, self.row) for j in units for q in box_quantities}
         return {format_number_id(*key): self._typesetter.format_number(x) for key, x in values.items()}
 
     def _format_givens(self) -> dict[str, str]:

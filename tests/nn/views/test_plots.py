@@ -288,8 +288,10 @@ def test_flow_of_padded_sequences_is_the_mean_over_real_tokens():
     sequences = [[1, 0, 1, 1], [1, 1], [0], [1, 0, 0]]
     padded = [[*tokens, *[-1] * (5 - len(tokens))] for tokens in sequences]
     p = nn.backprop(Tagger(), padded, padded, "softmax_cross_entropy")
-    alone = [nn.backprop(Tagger(), [x], [x], "softmax_cross_entropy").grads["h"].ravel() for x in sequences]
-    expected = [np.mean([abs(deltas[t]) for deltas in alone if t < len(deltas)]) for t in range(4)]
+    unpadded = [
+        nn.backprop(Tagger(), [x], [x], "softmax_cross_entropy").grads["h"].ravel() for x in sequences
+    ]
+    expected = [np.mean([abs(deltas[t]) for deltas in unpadded if t < len(deltas)]) for t in range(4)]
     assert nn.plot_flow(p).lines[0].get_ydata() == pytest.approx([*expected, np.nan], nan_ok=True)
     assert parse_number(Picture(nn.draw(p, digits=9)).get_lines("group-0-3")[-1]) == pytest.approx(
         expected[3]
