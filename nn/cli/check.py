@@ -15,6 +15,7 @@ lazy from tqdm import tqdm
 
 lazy from nn._internal.validation import validate_nonnegative_float
 lazy from nn.checking.code.conventions.request import Options
+lazy from nn.checking.code.conventions.table import validate_options
 lazy from nn.checking.code.worker import FileResult, check_in_worker
 lazy from nn.notation import resolve_notation
 
@@ -100,6 +101,7 @@ def _run_check(arguments: argparse.Namespace) -> tuple[str, bool | None]:
         notation=resolve_notation(arguments.notation),
         textbook={name: x for name in _TEXTBOOK_OPTIONS if (x := getattr(arguments, name)) is not None},
     )
+    validate_options(options)
     time_limit = arguments.time_limit
     if time_limit is None:
         time_limit = min(max(30.0, 3 * options.timeout), _MAX_TIME_LIMIT)
@@ -113,7 +115,9 @@ def _run_check(arguments: argparse.Namespace) -> tuple[str, bool | None]:
     is_single_file = len(targets) == 1 and not Path(arguments.targets[0]).is_dir()
 
     with ThreadPoolExecutor(arguments.jobs or os.process_cpu_count()) as executor:
-        pending = executor.map(lambda target: check_in_worker(*target, options, time_limit), targets)
+        pending = executor.map(
+            lambda target: check_in_worker(target[0], target[1], options, time_limit), targets
+        )
         shows_progress = not is_single_file and sys.stderr.isatty()
         results = list(tqdm(pending, total=len(targets), leave=False) if shows_progress else pending)
     counts = Counter(result.verdict for result in results)

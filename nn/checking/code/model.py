@@ -12,6 +12,8 @@ from nn.checking.code.oracle.snapshot import view_as_array
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.verdict import Verdict
 
+_LOCAL_SEARCH_TIMEOUT = 20.0  # seconds; this search decides a verdict, so the user's timeout does not apply
+
 
 def check_model(
     params: Any,
@@ -34,8 +36,8 @@ def check_model(
     timeout       the seconds that the search for the line may take; 0 skips it
     up_to_factor  accept a `gradient` that is one positive factor times the true one
 
-    The gradient is compared at random parameters, and must be finite at the given ones. The code runs in
-    a scratch directory, and its objects are restored afterwards.
+    The gradient is compared at random parameters, then near the given ones, where it must be finite.
+    The code runs in a scratch directory, and its objects are restored afterwards.
 
     >>> import numpy as np
     >>> w = np.zeros(3)
@@ -65,6 +67,23 @@ def check_model(
         name, location = find_nonfinite_result(model)
     if name:
         report.add_nonfinite_result(name, location)
+    elif report.ok and any(array.initial_values.any() for array in model.parameters):
+        model.stays_near_given_values = True
+        if (verdict := Verdict(model, up_to_factor)).list_names("wrong"):
+            return _report_local_mismatch(verdict, answers)
+    return report
+
+
+def _report_local_mismatch(verdict: Verdict, answers: bool) -> ModelReport:
+    """Saturation makes correct code disagree too, so such a mismatch is wrong only if an edit removes it."""
+    report = verdict.make_report(answers, _LOCAL_SEARCH_TIMEOUT)
+    note = "The check passes at small random parameters, but not near the given ones."
+    if not report.has_fix:
+        for name in report.wrong:
+            verdict.results[name].status = "unknown"
+        report = verdict.make_report(answers, timeout=0)
+        note += " Saturated units or an epsilon may explain that."
+    report.details.insert(0, note)
     return report
 
 

@@ -135,8 +135,10 @@ def _split_statements(body: list[ast.stmt], directory: Path) -> Iterator[ast.stm
                 ast.Call(ast.Attribute(attr="run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))])
             ):
                 # %run binds what a star import does. The module's name is the file's absolute path.
-                words = map("".join, re.findall(r"""'(.*?)'|"(.*?)"|(\S+)""", line))
-                paths = [directory.absolute() / f"{word}{suffix}" for word in words for suffix in ("", ".py")]
+                tokens = map("".join, re.findall(r"""'(.*?)'|"(.*?)"|(\S+)""", line))
+                paths = [
+                    directory.absolute() / f"{token}{suffix}" for token in tokens for suffix in ("", ".py")
+                ]
                 if path := next(filter(Path.is_file, paths), None):
                     yield ast.copy_location(ast.ImportFrom(str(path), [ast.alias("*")], 0), node)
             case _:

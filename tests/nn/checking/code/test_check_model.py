@@ -245,7 +245,8 @@ def test_step_must_descend_with_one_factor():
         return nn.check_model(net, net.compute_loss, step=take_step, timeout=0)
 
     assert check_rates().factor == pytest.approx(0.1)
-    assert check_rates(b1=0.6).cause_kinds == {"b1": "factor"}
+    uneven = check_rates(b1=0.6)
+    assert not uneven.ok and not uneven.wrong and "0.6" in uneven.causes["b1"]
     assert check_rates(W1=-0.1, b1=-0.1, W2=-0.1, b2=-0.1).cause_kinds == dict.fromkeys(ALL_RIGHT, "sign")
     frozen = check_rates(W1=0)
     assert frozen.ok and frozen.verdicts["W1"] == "unchecked"
@@ -455,6 +456,21 @@ def test_gradient_that_is_nonfinite_only_at_the_given_parameters():
     w = np.zeros(3)
     report = nn.check_model(w, lambda: np.linalg.norm(w), compute_gradient)
     assert not report.ok and report.statement == "direction = w / np.linalg.norm(w)"
+
+
+@pytest.mark.parametrize("slope", [5, 10])
+def test_branch_that_only_the_given_parameters_reach_is_checked(slope):
+    def compute_huber_loss():
+        return np.sum(np.where(abs(w) < 5, w**2 / 2, 5 * abs(w) - 12.5))
+
+    def compute_wrong_gradient():
+        return np.where(abs(w) < 5, w, 10 * np.sign(w))
+
+    w = np.array([20.0, -30.0, 1.0])
+    gradient = compute_wrong_gradient if slope == 10 else lambda: np.clip(w, -5, 5)
+    report = nn.check_model(w, compute_huber_loss, gradient, timeout=0)
+    assert report.ok == (slope == 5)
+    assert report.fix == (None if report.ok else "return np.where(abs(w) < 5, w, 5 * np.sign(w))")
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ def read_results(capsys):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
 
+@pytest.mark.slow
 def test_directory_gives_one_object_for_each_file(capsys):
     write_files({"class/ann/a.py": IN_PLACE, "class/bo.py": WRONG, "class/cy.py": "def f(:"})
     write_files({"class/.ipynb_checkpoints/a.py": "", "class/env/pyvenv.cfg": "", "class/env/a.py": ""})
@@ -50,9 +51,12 @@ def test_directory_gives_one_object_for_each_file(capsys):
     assert unknown["verdict"] == "unknown" and "line 1: SyntaxError" in unknown["message"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("names", "status"), [("right right", 0), ("right missing", 2), ("missing wrong", 1)]
+    ("names", "status"),
+    [
+        ("missing wrong", 1),
+        *(pytest.param(*x, marks=pytest.mark.slow) for x in [("right right", 0), ("right missing", 2)]),
+    ],
 )
 def test_exit_status_and_a_line_for_each_file(capsys, names, status):
     write_files({"right.py": IN_PLACE, "wrong.py": WRONG})
@@ -116,6 +120,7 @@ def test_files_are_never_written(statement, status):
     [
         (["."], "has no .py, .ipynb or .m file"),
         (["a.py:f()"], "Class.method after the colon"),
+        (["a.py", "b.py", "--activation", "unheard_of"], "unheard_of"),
         (["a.py", "--jobs", "0"], "--jobs must be at least 1"),
         (["a.py", "--time-limit", "0"], "--time-limit must be above 0"),
         (["a.py", "--time-limit", "nan"], "--time-limit must be above 0"),
