@@ -23,7 +23,7 @@ from nn.checking.code.calls import (
 from nn.checking.code.diagnosis import Diagnosis, Variants
 from nn.checking.code.isolation import isolate_user_code
 from nn.checking.code.model_report import ModelReport
-from nn.checking.code.oracle.snapshot import Snapshot
+from nn.checking.code.oracle.snapshot import StateSnapshot
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.verdict import Verdict
 from nn.checking.mistakes import MISTAKES, describe_mistake
@@ -59,7 +59,7 @@ def check_backprop(
     `answers=False` withholds the right formulas and the fix. `timeout` bounds the search for the line.
     """
     notation, timeout = resolve_notation(notation), validate_nonnegative_float(timeout, "timeout")
-    with isolate_user_code(), Snapshot(None, [fn]).protect_state():
+    with isolate_user_code(), StateSnapshot(None, [fn]).protect_state():
         diagnosis = diagnose_function(fn, sizes, activation, output, loss, lam)
         located = locate_error(fn, diagnosis, answers, timeout)
     return BackpropReport(diagnosis, located, notation, answers)

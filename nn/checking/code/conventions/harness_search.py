@@ -32,7 +32,7 @@ from nn.checking.code.conventions.request import CheckRequest, UnsupportedCodeEr
 from nn.checking.code.loading import LoadError
 from nn.checking.code.names import PREACTIVATION_NAME, get_role, has_function_role
 from nn.checking.code.oracle.parameters import walk_arrays
-from nn.checking.code.oracle.snapshot import Snapshot
+from nn.checking.code.oracle.snapshot import StateSnapshot
 
 # These all differ, and differ from EXAMPLE_COUNT, so that a wrong layout or a missing transpose raises.
 _INPUT_SIZE, _HIDDEN_SIZES, _OUTPUT_SIZES = 4, (7, 6), (3, 1)
@@ -94,7 +94,7 @@ class HarnessSearch:
     @contextlib.contextmanager
     def _record_failure(self, stage: int, harness: Harness | None = None) -> Iterator[None]:
         """Record an exception instead of raising it, and undo what the block does to the network."""
-        snapshot = Snapshot(harness.instance.params, []) if harness else None
+        snapshot = StateSnapshot(harness.instance.params, []) if harness else None
         try:
             yield
         except NotApplicableError:

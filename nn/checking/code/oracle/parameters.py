@@ -9,7 +9,7 @@ import numpy as np
 
 from autodiff.trees import Attribute, TreePath, format_path, get_subtree, walk_tree
 from nn.checking.code.names import GRADIENT_AFFIX, WEIGHT_NAME
-from nn.checking.code.oracle.snapshot import Snapshot, is_user_object, set_child, view_as_array
+from nn.checking.code.oracle.snapshot import StateSnapshot, is_user_object, set_child, view_as_array
 
 type Arrays = dict[str, np.ndarray]  # by parameter name
 
@@ -70,7 +70,7 @@ class ParameterArray:
         names = [key for key in map(_get_key_name, self.path) if isinstance(key, str)]
         return not names or bool(WEIGHT_NAME.search(names[-1]))
 
-    def write_values(self, values: np.ndarray, snapshot: Snapshot) -> None:
+    def write_values(self, values: np.ndarray, snapshot: StateSnapshot) -> None:
         """Assign in place where possible. An integer or read-only array is replaced by a float array."""
         if self.is_writable:
             self.view[...] = values  # type: ignore[index]
@@ -84,7 +84,7 @@ class ParameterArray:
             is_numpy = isinstance(self.original, np.generic)
             set_child(self._parent, self.path[-1], np.float64(values) if is_numpy else float(values))
 
-    def read_values(self, written: np.ndarray, snapshot: Snapshot) -> np.ndarray:
+    def read_values(self, written: np.ndarray, snapshot: StateSnapshot) -> np.ndarray:
         """The values after a step, which may have assigned in place or rebound any reference to the array."""
         for version in self._find_versions(snapshot):
             values = convert_to_floats(version)
@@ -92,7 +92,7 @@ class ParameterArray:
                 return values
         return written
 
-    def _find_versions(self, snapshot: Snapshot) -> Iterator[Any]:
+    def _find_versions(self, snapshot: StateSnapshot) -> Iterator[Any]:
         try:
             current = get_subtree(self._params, self.path)
         except LookupError, AttributeError, TypeError:

@@ -85,7 +85,7 @@ def set_child(parent: Any, key: Any, value: Any) -> None:
             parent[key] = value
 
 
-class Snapshot:
+class StateSnapshot:
     """The state of `params`, and of what `functions` reach through closures, defaults and globals."""
 
     def __init__(self, params: Any, functions: Iterable[Callable[..., Any]]) -> None:

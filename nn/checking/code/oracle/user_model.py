@@ -19,7 +19,7 @@ from nn.checking.code.oracle.parameters import (
     pair_by_position,
     walk_arrays,
 )
-from nn.checking.code.oracle.snapshot import Snapshot, view_as_array
+from nn.checking.code.oracle.snapshot import StateSnapshot, view_as_array
 
 
 class GradientCallError(Exception):
@@ -57,7 +57,7 @@ class UserModel:
         self.is_pairing_ambiguous = False
         self.calls_loss_first = False  # for a backward pass that reads the cache of a forward pass
         self.gradient_epsilon = 0.0
-        self.snapshot = Snapshot(params, [loss, function])
+        self.snapshot = StateSnapshot(params, [loss, function])
         self._loss, self._function = loss, function
         self._arrays_by_name = {array.name: array for array in self.arrays}
         self._aliases: list[tuple[ParameterArray, str, np.ndarray]] = []  # with the owner and indices in it

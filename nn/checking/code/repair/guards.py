@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from nn.checking.code.oracle.snapshot import Snapshot, is_user_file
+from nn.checking.code.oracle.snapshot import StateSnapshot, is_user_file
 from nn.checking.code.repair.program import UserProgram, make_hook_call, monitor_events
 
 _LOOP_EVENTS = (sys.monitoring.events.JUMP, sys.monitoring.events.PY_START)
@@ -109,7 +109,7 @@ _RESULT_SIZES: dict[str, Callable[..., int]] = {
 }
 
 
-def limit_allocations(program: UserProgram, run: Callable[[], object], snapshot: Snapshot) -> None:
+def limit_allocations(program: UserProgram, run: Callable[[], object], snapshot: StateSnapshot) -> None:
     """Add an `AllocationGuard` to `program`, if `run` has arrays whose broadcast would be too large."""
     guard, transformers = AllocationGuard(program.hooks), program.transformers
     program.set_transformers([*transformers, guard])
