@@ -34,7 +34,8 @@ class GraphPageBuilder:
         steps = [self._build_opening(), *self._generate_forward(), *self._generate_backward(), closing_step]
         lengths = [len(text) for step in steps for key, text in step.texts.items() if "-node-" in key]
         svg = format_graph_svg(self.diagram, max(_MIN_NUMBER_LENGTH, *lengths))
-        notes = ["Click any box or arrow for its explanation.", *self.diagram.describe_omissions()]
+        notes = ["Click any box or arrow for its explanation.", self.typesetter.describe_rounding()]
+        notes += self.diagram.describe_omissions()
         name = truncate_text(self.diagram.format_name(selection.root), MAX_TITLE_LENGTH)
         title = f"The graph of {name}: {format_count(len(selection.node_indices), 'node')}"
         return PageModel(escape(title), svg, [StepSequence("", steps, list(self._generate_details()))], notes)

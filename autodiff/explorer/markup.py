@@ -64,8 +64,7 @@ def format_legend_entry(title: str, scale: Scale, is_fill: bool = False, is_sign
         return format_element("span", title)
     endpoints = [(-scale.largest, NEGATIVE), (scale.largest, POSITIVE)][0 if is_signed else 1 :]
     samples = (
-        format_swatch("fill" if is_fill else "stroke", color) + format_number(x, 2)
-        for x, color in endpoints
+        format_swatch("fill" if is_fill else "stroke", color) + format_number(x, 2) for x, color in endpoints
     )
     return format_element("span", title + "".join(samples))
 

@@ -23,7 +23,6 @@ def compute_style(x: float, scale: Scale) -> ElementStyle:
 class Question:
     """A number that the learner is asked for."""
 
-    kind: str  # the row of the summary that it counts in
     name: str
     operands: str  # the numbers that it is computed from
     answer: float
@@ -34,26 +33,13 @@ class Question:
 
 @dataclass
 class WhatIfVariable:
-    """An input of the program of `WhatIf`."""
+    """An input of the program that recomputes a pass. The names are placeholders."""
 
-    kind: str  # "weight", "input", or "sum" for a number that is added to a z
+    kind: str  # "weight", "input", or "sum" for an offset that is added to a z
     element_id: str
     row: int | None  # the example that it belongs to
-    initial_value: float
-    name: str  # a placeholder
-    slope_name: str
-    edge_ids: list[str]  # the edges that are labeled while it is selected
-
-
-@dataclass
-class WhatIf:
-    """A program with the outputs "J", "value:k" and "slope:k" for variable k, and "row:element id"."""
-
-    program: dict[str, Any]
-    variables: list[WhatIfVariable]
-    symbols: dict[str, str]  # placeholders
-    expected_cost: float  # at the initial values, by the eager engine
-    digits: int
+    name: str
+    gradient_name: str = ""  # its D or δ
 
 
 @dataclass(eq=False)
@@ -105,8 +91,8 @@ class PageModel:
     sequence_title    the plain-text title of the buttons that select a sequence
     is_timeline       whether the steps are points in time: they can be played, and details stay open
                       below the first block of each step
-    is_practice       whether the steps between the first and the last are questions
-    lesson            the plain-text title that the variants of one practice problem share
+    problem           in practice, the title of the problem, which its variants with other numbers share
+    what_if           the program and the variables for what_if.js
     title_suffix      follows the title in the heading, and can hold placeholders
     notation_labels   {key: plain-text label} of each notation; `initial_notation` is an index into them
     expand_name       maps a placeholder's index to its "mathml", "svg" and "text" in each notation
@@ -118,9 +104,8 @@ class PageModel:
     notes: list[str]
     sequence_title: str = ""
     is_timeline: bool = False
-    is_practice: bool = False
-    lesson: str = ""
-    what_if: WhatIf | None = None
+    problem: str = ""
+    what_if: dict[str, Any] | None = None
     title_suffix: str = ""
     notation_labels: dict[str, str] = field(default_factory=dict)
     initial_notation: int = 0

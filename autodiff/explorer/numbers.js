@@ -1,8 +1,8 @@
 // Reads numbers as they are written on a homework sheet, and writes them as formatting.py does.
 
-// Returns the value, its count of significant digits and the unit of its last digit, or null if `text` is no number.
+// Returns the value, its count of significant digits and the unit of its last digit, or null for other text.
 function parseNumber(text) {
-  const normalized = text.trim().replace(/[−–—]/g, "-").replace(/^[=≈~]|(…|\.\.\.)$/g, "").replaceAll(",", ".")
+  const normalized = text.trim().replace(/[−–—]/g, "-").replace(/^[=≈~]|(…|\.{3})$/g, "").replaceAll(",", ".")
     .replace(/(?<=\d)\s+(?=\d{3})|(?<!\d)\s+|\s+(?!\d)/g, "").replace(/[×x*·]10\^\(?([+-]?\d+)\)?$/, "e$1");
   const pattern = /^[+-]?(?=\.?\d)(\d*)\.?(\d*)(?:e([+-]?\d+))?$/i;
   const parts = normalized.split("/");

@@ -13,18 +13,8 @@ from autodiff.drawing import style
 from autodiff.explorer.model import PageModel
 
 _COLOR_NAMES = ("POSITIVE", "NEGATIVE", "INK", "BACKWARD", "MUTED", "NEUTRAL", "PANEL", "PAPER")
-# These are joined into one module. Only the last runs anything when it is loaded.
-_SCRIPT_NAMES = (
-    "host",
-    "hit_testing",
-    "picture",
-    "layout",
-    "numbers",
-    "practice",
-    "program",
-    "what_if",
-    "player",
-)
+# These are joined into one module. The last starts the page.
+_SCRIPT_NAMES = "host hit_testing picture layout numbers practice program what_if player"
 
 
 class Explorer:
@@ -39,7 +29,7 @@ class Explorer:
             colors="".join(f"--{name.lower()}:{getattr(style, name)};" for name in _COLOR_NAMES),
             css=_read_resource("page.css"),
             model=base64.b64encode(gzip.compress(data)).decode(),
-            script="\n".join(_read_resource(f"{name}.js") for name in _SCRIPT_NAMES),
+            script="\n".join(_read_resource(f"{name}.js") for name in _SCRIPT_NAMES.split()),
         )
 
     def html(self) -> str:

@@ -24,7 +24,7 @@ let svg;
 
 const getLastStep = () => model.sequences[0].steps.length - 1;
 const getPanel = (step) => model.panels[model.sequences[state.sequence].steps[step]];
-const clampStep = (step) => Math.max(0, Math.min(step, model.is_practice ? findUnansweredStep() : getLastStep()));
+const clampStep = (step) => Math.max(0, Math.min(step, model.problem ? findUnansweredStep() : getLastStep()));
 
 // Rendering.
 
@@ -54,7 +54,7 @@ function createPicture() {
   setHtml("notes", model.notes.map((note) => `<div>${note}</div>`).join(""));
   svg = getElement("picture").firstElementChild;
   svg.classList.toggle("dense", svg.querySelectorAll(".edge").length > MAX_SPARSE_EDGES);
-  if (model.is_practice) for (const element of svg.querySelectorAll("[tabindex]")) element.removeAttribute("tabindex");
+  if (model.problem) for (const button of svg.querySelectorAll("[role]")) button.removeAttribute("tabindex");
 }
 
 function renderPicture(steps, detail) {
@@ -85,9 +85,11 @@ function renderPanel(step, detail) {
   getElement("text-pane").scrollTop = 0;
 }
 
+function markPressed(id, isPressed) {
+  getElement(id).querySelectorAll("button").forEach((button, k) => (button.ariaPressed = isPressed(button, k)));
+}
+
 function renderControls(step) {
-  const markPressed = (id, isPressed) =>
-    getElement(id).querySelectorAll("button").forEach((button, k) => (button.ariaPressed = isPressed(button, k)));
   markPressed("sequences", (_, k) => k === state.sequence);
   markPressed("notations", (_, k) => k === state.notation);
   markPressed("chapters", (button) => !state.isWhatIf && button.textContent === step.chapter);
@@ -114,11 +116,10 @@ function renderPage() {
   const steps = sequence.steps.slice(0, state.step + 1).map((index) => model.panels[index]);
   const detail = state.isWhatIf ? renderWhatIf() : model.panels[sequence.details[state.selectedId]];
   document.body.classList.toggle("what-if", state.isWhatIf);
-  getElement("what-if").hidden = !state.isWhatIf;
   renderPicture(steps, detail);
   renderPanel(steps.at(-1), detail);
   renderControls(steps.at(-1));
-  if (model.is_practice) renderPractice();
+  if (model.problem) renderPractice();
   renderLayout();
 }
 
@@ -126,7 +127,7 @@ function renderPage() {
 
 function updateState(changes) {
   applyChanges(changes);
-  if (model.is_practice) saveProgress();
+  if (model.problem) saveProgress(state);
   else writeUrlFragment();
 }
 
@@ -152,7 +153,8 @@ function writeUrlFragment() {
   if (isFramed) return;
   const fields = new URLSearchParams({ step: state.step + 1 });
   if (model.sequences.length > 1) fields.set("show", model.sequences[state.sequence].label);
-  if (state.notation !== model.initial_notation) fields.set("notation", Object.keys(model.notation_labels)[state.notation]);
+  const notationKey = Object.keys(model.notation_labels)[state.notation];
+  if (state.notation !== model.initial_notation) fields.set("notation", notationKey);
   if (state.selectedId) fields.set("open", state.selectedId);
   if (state.step > 0 || fields.size > 1 || location.hash) history.replaceState(null, "", `#${fields}`);
 }
@@ -167,7 +169,7 @@ function readUrlFragment() {
     sequence: Math.max(model.sequences.findIndex(({ label }) => label === fields.get("show")), 0),
     notation: model.initial_notation,
     selectedId: fields.get("open"),
-    ...(model.is_practice && loadProgress()),
+    ...savedPosition,
     ...(notation >= 0 && { notation }),
   });
 }
@@ -241,7 +243,7 @@ function createPictureControls() {
 
 function createControls() {
   createSelector("sequences", model.sequence_title, model.sequences.map(({ label }) => label), selectSequence);
-  createSelector("notations", "Notation", Object.values(model.notation_labels), (notation) => updateState({ notation }));
+  createSelector("notations", "Notation", Object.values(model.notation_labels), (k) => updateState({ notation: k }));
   document.body.classList.toggle("timeline", model.is_timeline);
   getElement("slider").oninput = (event) => goToStep(Number(event.target.value));
   Object.assign(getElement("play"), { hidden: !model.is_timeline, onclick: togglePlayback });
@@ -250,7 +252,7 @@ function createControls() {
   getElement("close").onclick = closeDetail;
   getElement("zoom").onclick = () => updateState({ fitsPicture: !state.fitsPicture });
   if (model.what_if) createWhatIfControls();
-  if (model.is_practice) createPracticeControls();
+  if (model.problem) createPracticeControls();
   else createPictureControls();
   addEventListener("keydown", handleKey);
   addEventListener("resize", renderLayout);
@@ -259,4 +261,4 @@ function createControls() {
 
 createControls();
 readUrlFragment();
-if (model.is_practice && !isFramed) focusPractice(); // in a notebook, that would take the focus from the cell
+if (model.problem && !isFramed) updatePractice({}); // in a notebook, that would take the focus from the cell

@@ -19,7 +19,7 @@ const PRIMITIVES = {
 
 // Returns {name: value} for the outputs of `program`.
 function evaluateProgram(program, inputs) {
-  const values = [...inputs];
+  const values = Object.fromEntries(Object.keys(program.inputs).map((id, k) => [id, inputs[k]]));
   for (const [id, text] of Object.entries(program.constants)) values[id] = Number(text);
   for (const [id, primitive, ...operandIds] of program.instructions) {
     values[id] = Number(PRIMITIVES[primitive](...operandIds.map((operandId) => values[operandId])));

@@ -15,12 +15,16 @@ from autodiff.ops import Op
 
 
 class ProgramTrace(Trace):
-    """A trace of a function of `inputs`. `_inlined_ids` has the traced value of each `define_op` node."""
+    """A trace that also records its own backward pass."""
 
-    def __init__(self, input_count: int) -> None:
-        super().__init__(input_count, 0)
-        self.inputs = list(self.make_tracers(range(input_count)))
-        self._inlined_ids: dict[int, int] = {}
+    def __init__(self) -> None:
+        super().__init__(0, 0)
+        self._inputs: dict[int, float] = {}  # the initial value, by id
+        self._inlined_ids: dict[int, int] = {}  # for each `define_op` node, its traced value
+
+    def add_input(self, initial_value: float) -> Tracer:
+        self._inputs[input_id := next(self.graph.unused_ids)] = initial_value
+        return Tracer(self, input_id)
 
     def record_operation(self, op: Op, operands: Sequence[Any]) -> Tracer:
         if ops.OPS.get(op.name) is op:
@@ -47,14 +51,14 @@ class ProgramTrace(Trace):
                     term = op.compute_partial(k, operands, Tracer(self, node_id)) * grad
                     # A branch that was not chosen adds 0, even if its derivative is infinite.
                     grads[operand_id] = grads.get(operand_id, 0.0) + ops.where(grad == 0, 0.0, term)
-        return [grads.get(x.id, 0.0) for x in self.inputs]
+        return [grads.get(input_id, 0.0) for input_id in self._inputs]
 
     def export_program(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
         """The instructions as [id, primitive, *operand ids], and the id of each of the named `outputs`."""
-        output_ids = dict(zip(outputs, self.get_ids(list(outputs.values()))))
+        ids = dict(zip(outputs, self.get_ids(list(outputs.values()))))
         instructions = [
             [k, "identity", self._inlined_ids[k]] if k in self._inlined_ids else [k, *node]
             for k, node in self.graph.nodes.items()
         ]
         constants = {k: json.dumps(x) for k, x in self.graph.constants.values.items()}  # JSON has no Infinity
-        return {"constants": constants, "instructions": instructions, "outputs": output_ids}
+        return {"inputs": self._inputs, "constants": constants, "instructions": instructions, "outputs": ids}

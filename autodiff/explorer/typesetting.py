@@ -7,7 +7,7 @@ from typing import Any
 from autodiff import ops
 from autodiff.explorer.markup import format_element
 from autodiff.explorer.model import PLACEHOLDER_END, Panel
-from autodiff.formatting import format_number
+from autodiff.formatting import format_count, format_number
 from autodiff.formulas.blocks import Block, InlineText, Note, Section, make_glossary
 from autodiff.formulas.documents import write_html_block, write_html_inline
 from autodiff.formulas.expressions import Formula, has_head
@@ -36,6 +36,11 @@ class Typesetter:
 
     def format_number(self, x: float) -> str:
         return format_number(float(x), self.digits)
+
+    def describe_rounding(self) -> str:
+        return (
+            f"Results are shown to {format_count(self.digits, 'significant digit')}, but computed unrounded."
+        )
 
     def format_inline(self, *parts: str | Formula) -> str:
         """Words and formulas, with no element around them."""

@@ -88,7 +88,7 @@ class HistoryPageBuilder:
             for label, (quantity, noun) in _SEQUENCES.items()
         ]
         epoch_count, example_count = len(self.history.J), len(self.problem.X)
-        notes = ["Click any unit or line to plot it over the epochs."]
+        notes = ["Click any unit or line to plot it over the epochs.", self.typesetter.describe_rounding()]
         if len(self.epochs) < epoch_count:
             notes.append(f"{len(self.epochs)} of the epochs from 0 to {epoch_count - 1:,} are shown.")
         notes += self.diagram.describe_omissions()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from html import escape
 
 from autodiff.explorer.model import PageModel, StepSequence
-from autodiff.formatting import format_count
 from nn.backpropagation import Pass
 from nn.views import pixels
 from nn.views.explorer import network_svg
@@ -32,13 +31,9 @@ def build_pass_model(
     ]
 
     J, Delta, D = map(context.notation.get_symbol, ("J", "Delta", "D"))
-    notes = ["Click any unit or line for its explanation."]
-    what_if = build_what_if(context)
-    notes.append(
-        f"Results are rounded to {format_count(digits, 'significant digit')}; the calculation is not."
-    )
-    if isinstance(what_if, str):
-        notes.append(escape(what_if))
+    notes = ["Click any unit or line for its explanation.", context.typesetter.describe_rounding()]
+    if isinstance(what_if := build_what_if(context), str):
+        notes.append(escape(f"“What if” is absent: {what_if}."))
     if omissions := context.diagram.describe_omissions():
         notes.append(escape(" ".join([*omissions, "The others still count in every sum."])))
     if len(rows) < p.m:

@@ -1,183 +1,114 @@
 """The page of a practice problem: a step for each number of a pass, which asks for it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from autodiff.explorer.model import NEUTRAL_STYLE, ElementStyle, PageModel, Panel, StepSequence
+from autodiff.explorer.model import PageModel, Panel, StepSequence
 from autodiff.formulas.blocks import Block, Note
 from nn.backpropagation import Pass
+from nn.checking.textbook import ReferenceBackprop, list_keys
+from nn.notation import UNIT_QUANTITIES, WEIGHT_QUANTITIES
 from nn.views.diagram.description import format_unit_id, format_weight_id
-from nn.views.diagram.layout import WeightIndex
 from nn.views.explanation.captions import describe_example_index, describe_network
 from nn.views.explorer.example_steps import ExampleSteps
-from nn.views.explorer.network_svg import (
-    compute_edge_styles,
-    format_number_id,
-    format_target_id,
-    get_element_ids,
-)
+from nn.views.explorer.network_svg import compute_edge_styles, format_number_id, get_element_ids
 from nn.views.explorer.pass_context import PassContext
 from nn.views.explorer.pass_page import format_pass_svg
-from nn.views.explorer.questions import MistakeTable, make_question
+from nn.views.explorer.questions import make_question, replay_mistakes
 
-MAX_UNITS, MAX_LAYERS, MAX_EXAMPLES = 6, 6, 4
-
-# For each kind of question: its title, and what its number means. The formula is left to the first hint.
+# For each kind of question: its chapter, its title and its prompt. The formula is left to the first hint.
 _KINDS = {
-    "z": ("Weighted sum", "What does this unit receive in total, before its activation?"),
-    "a": ("Activation", "What does this unit send on, after its activation?"),
-    "losses": ("Loss", "How far is the network from its target, by its loss?"),
-    "output delta": ("Output error", "How fast does the loss change with this unit's weighted sum?"),
-    "delta": ("Hidden error", "How fast does the loss change with this hidden unit's weighted sum?"),
-    "J": ("Cost", "What is the cost, the one number that training makes smaller?"),
-    "Delta": ("Total over the examples", "What do all the examples contribute to the marked weight?"),
-    "D": ("Gradient", "How fast does the cost change with the marked weight?"),
-    "theta": ("Update", "What is the marked weight after one step of gradient descent?"),
+    "z": ("Forward", "Weighted sum", "What does this unit receive in total, before its activation?"),
+    "a": ("Forward", "Activation", "What does this unit send on, after its activation?"),
+    "losses": ("Forward", "Loss", "How far is the network from its target, measured by its loss?"),
+    "output delta": ("Backward", "Output error", "How fast does the loss change with this unit's sum?"),
+    "delta": ("Backward", "Hidden error", "How fast does the loss change with this hidden unit's sum?"),
+    "J": ("Cost", "Cost", "What is the cost, the one number that training makes smaller?"),
+    "Delta": ("Gradient", "Sum of examples", "What do all the examples contribute to the marked weight?"),
+    "D": ("Gradient", "Gradient", "How fast does the cost change with the marked weight?"),
+    "theta": ("Update", "Update", "What is the marked weight after one step of gradient descent?"),
 }
-_INSTRUCTION = (
-    "You work out each number, with a calculator. Three significant digits are enough. If you are stuck, "
-    "ask for a hint."
-)
-
-
-def validate_practice_size(sizes: Sequence[int], example_count: int) -> None:
-    """Raise a ValueError unless every number of such a pass fits in the picture and can be worked by hand."""
-    if max(sizes) > MAX_UNITS or len(sizes) > MAX_LAYERS or example_count > MAX_EXAMPLES:
-        raise ValueError(
-            f"practice takes at most {MAX_LAYERS} layers of {MAX_UNITS} units and {MAX_EXAMPLES} examples, "
-            f"but got sizes={list(sizes)} and m={example_count:,}: try nn.make_exercise([2, 2, 1])"
-        )
+_LEGEND = "Lines show the weights: blue is positive and orange negative."
+_INSTRUCTION = "Work out each number with a calculator, to three significant digits. If stuck, take a hint."
 
 
 class PracticePageBuilder:
-    """`_texts` and `_styles` are the picture so far: an answer enters them after its step is built."""
+    """`_mistakes` has the replayed results of each quantity that is asked for, in the order of the pass."""
 
     def __init__(self, p: Pass, digits: int, lr: float | None) -> None:
         self.p, self.lr, self.context = p, lr, PassContext(p, range(p.m), digits)
-        self._equations, self._captions = self.context.narrator.equations, self.context.narrator.captions
-        self._typesetter, self._diagram = self.context.typesetter, self.context.diagram
-        self._examples = [ExampleSteps(self.context, row, None) for row in range(p.m)]
-        self._mistakes = MistakeTable(p, lr)
-        self._texts: dict[str, str] = {}
-        self._styles: dict[str, ElementStyle] = {}
+        # For one example, Δ is only a part of D, and without λ the cost is the loss.
+        omitted = ["penalty", *(["Delta"] if p.m == 1 else []), *(["J"] if p.m == 1 and not p.lam else [])]
+        keys = [key for key in list_keys(len(p.sizes), lr is not None)[1:] if key[0] not in omitted]
+        reference = ReferenceBackprop(p, lr)
+        self._mistakes = {key: list(replay_mistakes(reference, key, keys)) for key in keys}
 
-    def build_model(self, notation: str, lesson: str = "", introduction: str = "") -> PageModel:
-        """The models of a page that have the same `lesson` are one problem with different numbers."""
-        p, context = self.p, self.context
-        self._start_example(0)
-        notes = [Note(introduction)] if introduction else []
-        notes += [*describe_network(p.net, p.loss), self._captions.describe_conventions()]
-        blocks = self._typesetter.format_blocks([*notes, Note(_INSTRUCTION)])
-        steps = [self._build_panel(lesson or "Work this pass by hand", blocks, "Start")]
-        for row in range(p.m):
-            steps += self._generate_example_steps(row)
-        steps += self._generate_weight_steps()
-        steps.append(self._build_panel("Finished", [], "End"))
-        svg, title = format_pass_svg(context, self._examples), self._diagram.format_title()
-        model = PageModel(f"Practice: {title}", svg, [StepSequence("", steps, [])], [], is_practice=True)
-        model.lesson = lesson
-        model.notes += context.format_by_notation(lambda notation: [Note(notation.entry.index_note)])
-        model.notes += self._typesetter.format_blocks(
-            [describe_example_index(context.notation)] if p.m > 1 else []
-        )
+    def build_model(self, notation: str, title: str, introduction: str = "") -> PageModel:
+        p, context, diagram = self.p, self.context, self.context.diagram
+        examples = [ExampleSteps(context, row, None) for row in range(p.m)]
+        notes = [*describe_network(p.net, p.loss), context.narrator.captions.describe_conventions()]
+        blocks = context.typesetter.format_blocks([Note(introduction), *notes, Note(_INSTRUCTION)])
+        styles = compute_edge_styles(diagram.get_entries(p.theta), context.compute_edge_scale(p.theta))
+        steps = [Panel(title, blocks, "Start", texts={"legend": _LEGEND}, styles=styles)]
+        for example in examples:
+            steps += self._build_steps((*UNIT_QUANTITIES, "losses"), example)
+        steps += self._build_steps(("J", *WEIGHT_QUANTITIES), examples[-1])
+        steps.append(Panel("Finished", [], "End", temporary_texts=steps[-1].temporary_texts))
+        steps[0].temporary_texts = steps[1].temporary_texts
+
+        footer = context.format_by_notation(lambda notation: [Note(notation.entry.index_note)])
+        if p.m > 1:
+            footer += context.typesetter.format_blocks([describe_example_index(context.notation)])
+        svg, sequences = format_pass_svg(context, examples), [StepSequence("", steps, [])]
+        model = PageModel(f"Practice: {diagram.format_title()}", svg, sequences, footer, problem=title)
         return context.notation.attach_to(model, notation)
 
-    def _build_panel(self, title: str, blocks: list[str], chapter: str) -> Panel:
-        texts, styles = dict(self._texts), dict(self._styles)
-        return Panel(title, blocks, chapter, temporary_texts=texts, temporary_styles=styles)
+    def _build_steps(self, quantities: Sequence[str], example: ExampleSteps) -> list[Panel]:
+        """Each step shows the numbers of `example`, but not those that it or a later step asks for."""
+        diagram, steps = self.context.diagram, []
+        for quantity, l in (key for key in self._mistakes if key[0] in quantities):
+            units = [(l, j, 0) for j in diagram.visible_units.get(l, [0])]  # a loss and J have no unit
+            indices = [w for w in diagram.weights if w[0] == l] if quantity in WEIGHT_QUANTITIES else units
+            steps += [self._build_step(quantity, example.row, *index) for index in indices]
+        texts = example.format_all_numbers() | {"caption": example.format_caption(False)}
+        for step in reversed(steps):
+            texts.pop(step.asked_id, None)
+            step.temporary_texts = dict(texts)
+        return steps
 
-    def _build_step(
-        self, quantity: str, l: int, index: tuple[int, ...], chapter: str, blocks: Sequence[Block]
-    ) -> Panel:
-        """The step that asks for entry `index` of `quantity` in layer l, which `blocks` work out."""
-        kind, prompt = _KINDS["output delta" if (quantity, l) == ("delta", self.context.L) else quantity]
-        step = self._build_panel(kind, [self._typesetter.format_paragraph(prompt)], chapter)
-        mistakes = self._mistakes.list_answers((quantity, l), index)
-        step.question = make_question(self._typesetter, kind, blocks, mistakes)
+    def _build_step(self, quantity: str, row: int, l: int, j: int, i: int) -> Panel:
+        """The step that asks for one number: of unit j in example `row`, or of the weight (l, j, i)."""
+        context, diagram = self.context, self.context.diagram
+        chapter, title, prompt = _KINDS["output delta" if (quantity, l) == ("delta", context.L) else quantity]
+        chapter = f"Example {row}" if self.p.m > 1 and chapter in ("Forward", "Backward") else chapter
+        step = Panel(title, [context.typesetter.format_paragraph(prompt)], chapter)
         step.is_backward = quantity in ("delta", "Delta", "D")
+        index: tuple[int, ...] = (row if quantity == "losses" else 0,)
+        if quantity in WEIGHT_QUANTITIES:
+            step.focused_ids, index = [format_weight_id(l, j, i)], (j - 1, i)
+            step.highlighted_ids = get_element_ids([(l, j, i)])
+        elif quantity in UNIT_QUANTITIES:
+            weights = diagram.get_weights_into(l, j) if quantity == "z" else diagram.get_weights_out_of(l, j)
+            step.focused_ids, index = [format_unit_id(l, j)], (row, j - 1)
+            step.asked_id = format_number_id(quantity, l, j)
+            if quantity != "a":
+                step.highlighted_ids = get_element_ids(weights)
+                step.edge_labels = context.format_edge_labels(self.p.theta, weights)
+        mistakes = {(summary, float(result[index])) for summary, result in self._mistakes[quantity, l]}
+        blocks = self._derive_number(quantity, row, l, j, i)
+        step.question = make_question(context.typesetter, blocks, mistakes)
         return step
 
-    def _show_edges(self, noun: str, quantity: str, weights: Sequence[WeightIndex]) -> None:
-        """Color the edges of `weights` by `quantity`, and the others grey."""
-        matrices = getattr(self.p, quantity)
-        scale = self.context.compute_edge_scale(matrices)
-        self._styles = {format_weight_id(*weight): NEUTRAL_STYLE for weight in self._diagram.weights}
-        self._styles |= compute_edge_styles(self._diagram.get_entries(matrices, weights), scale)
-        symbol = self.context.notation.get_symbol(quantity)
-        self._texts["legend"] = f"Lines show the {noun} {symbol}: blue is positive and orange negative."
-
-    def _start_example(self, row: int) -> None:
-        numbers = self._examples[row].format_all_numbers()
-        self._texts = {key: text for key, text in numbers.items() if key.startswith(("a-1-", "y-"))}
-        self._texts["caption"] = f"The boxes show <strong>example {row}</strong>." if self.p.m > 1 else ""
-        self._show_edges("weight", "theta", self._diagram.weights)
-
-    def _generate_example_steps(self, row: int) -> Iterator[Panel]:
-        example, captions, L = self._equations.get_example(row), self._captions, self.context.L
-        units, numbers = self._diagram.visible_units, self._examples[row].format_all_numbers()
-        output_ids = [key for j in units[L] for key in (format_unit_id(L, j), format_target_id(j))]
-        forward, backward = ("Forward", "Backward") if self.p.m == 1 else [f"Example {row}"] * 2
-
-        def build_step(
-            quantity: str, l: int, j: int, blocks: list[Block], weights: list[WeightIndex]
-        ) -> Panel:
-            step = self._build_step(
-                quantity, l, (row, j - 1), backward if quantity == "delta" else forward, blocks
-            )
-            step.focused_ids = [format_unit_id(l, j)]
-            step.highlighted_ids = [
-                format_unit_id(l, j),
-                format_target_id(j) if l == L else "",
-                *get_element_ids(weights),
-            ]
-            step.edge_labels = self.context.format_edge_labels(self.p.theta, weights)
-            step.asked_id = format_number_id(quantity, l, j)
-            self._texts[step.asked_id] = numbers[step.asked_id]
-            return step
-
-        self._start_example(row)
-        for l in range(2, L + 1):  # a softmax needs every z of its layer before any a
-            for j in units[l]:
-                blocks = [captions.describe_weighted_sum(), *example.derive_weighted_sum(l, j)]
-                yield build_step("z", l, j, blocks, self._diagram.get_weights_into(l, j))
-            for j in units[l]:
-                yield build_step(
-                    "a", l, j, [captions.describe_activation(l), *example.derive_activations(l, [j])], []
-                )
-        step = self._build_step(
-            "losses", 0, (row,), forward, [captions.describe_loss(), *example.derive_loss()]
-        )
-        step.highlighted_ids = output_ids
-        yield step
-        for l in range(L, 1, -1):
-            for j in units[l]:
-                blocks = [captions.describe_delta(l), *example.derive_deltas(l, [j], False)]
-                yield build_step("delta", l, j, blocks, self._diagram.get_weights_out_of(l, j))
-
-    def _generate_weight_steps(self) -> Iterator[Panel]:
-        """J unless it is the loss, then Δ in a batch, D, and with `lr` the update."""
-        p, batch, captions = self.p, self._equations.batch, self._captions
-        weights = sorted(self._diagram.weights, key=lambda weight: -weight[0])
-        if p.m > 1 or p.lam:
-            yield self._build_step("J", 0, (0,), "Cost", [captions.describe_cost(), *batch.derive_cost()])
-        for quantity, chapter in {"Delta": "Sum", "D": "Gradient", "theta": "Update"}.items():
-            if (quantity == "Delta" and p.m == 1) or (quantity == "theta" and self.lr is None):
-                continue
-            for k, (l, j, i) in enumerate(weights):
-                *total, gradient = batch.derive_gradient(l, j, i)
-                if quantity == "theta":
-                    self._show_edges("weight", "theta", weights)
-                    blocks = [captions.describe_update(), *batch.derive_update(l, j, i, self.lr or 0.0)]
-                elif quantity == "Delta":
-                    self._show_edges("total", "Delta", weights[:k])
-                    blocks = [captions.describe_accumulation(), *total]
-                else:
-                    self._show_edges("gradient", "D", weights[:k])
-                    blocks = [captions.describe_gradient(), gradient]
-                step = self._build_step(quantity, l, (j - 1, i), chapter, blocks)
-                step.focused_ids, step.highlighted_ids = (
-                    [format_weight_id(l, j, i)],
-                    get_element_ids([(l, j, i)]),
-                )
-                step.edge_labels = {format_weight_id(l, j, i): "?"}
-                yield step
-        self._show_edges("gradient", "D", weights)
+    def _derive_number(self, quantity: str, row: int, l: int, j: int, i: int) -> list[Block]:
+        captions, equations = self.context.narrator.captions, self.context.narrator.equations
+        example, batch = equations.get_example(row), equations.batch
+        derivations = {
+            "z": lambda: [captions.describe_weighted_sum(), *example.derive_weighted_sum(l, j)],
+            "a": lambda: [captions.describe_activation(l), *example.derive_activations(l, [j])],
+            "losses": lambda: [captions.describe_loss(), *example.derive_loss()],
+            "delta": lambda: [captions.describe_delta(l), *example.derive_deltas(l, [j], False)],
+            "J": lambda: [captions.describe_cost(), *batch.derive_cost()],
+            "Delta": lambda: [captions.describe_accumulation(), batch.derive_gradient(l, j, i)[0]],
+            "D": lambda: [captions.describe_gradient(), batch.derive_gradient(l, j, i)[-1]],
+            "theta": lambda: [captions.describe_update(), *batch.derive_update(l, j, i, self.lr or 0.0)],
+        }
+        return derivations[quantity]()
