@@ -1,7 +1,8 @@
 // Finds the node or edge at a pointer position. Edges overlap, so they are ranked by distance, not by z-order.
 
 const MAX_EDGE_DISTANCE = 10; // screen pixels
-const MAX_PRIORITY_DISTANCE = 4; // within this distance, a highlighted edge takes priority over a nearer edge
+// Within these distances, a focused and then a highlighted edge takes priority over a nearer edge.
+const PRIORITY_DISTANCES = { focused: 6, highlighted: 4 };
 const SEGMENTS_PER_CURVE = 24;
 const polylineCache = new Map();
 
@@ -50,7 +51,7 @@ function findElementId(svg, event, selectedId) {
     .map((edge) => ({ edge, distance: computeDistance(point, getPolyline(edge)) * matrix.a }))
     .filter(({ distance }) => distance <= MAX_EDGE_DISTANCE)
     .sort((a, b) => a.distance - b.distance);
-  const hasPriority = ({ edge, distance }) =>
-    distance <= MAX_PRIORITY_DISTANCE && edge.id !== selectedId && edge.classList.contains("highlighted");
-  return (candidates.find(hasPriority) ?? candidates[0])?.edge.id ?? null;
+  const prioritized = Object.entries(PRIORITY_DISTANCES).flatMap(([className, limit]) =>
+    candidates.filter(({ edge, distance }) => distance <= limit && edge.classList.contains(className)));
+  return (prioritized.find(({ edge }) => edge.id !== selectedId) ?? candidates[0])?.edge.id ?? null;
 }

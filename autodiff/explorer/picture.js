@@ -39,15 +39,17 @@ function showEdgeLabels(svg, labels) {
   getElement("edge-labels")?.remove();
   const layer = appendSvgElement(svg, "g", { id: "edge-labels" });
   const paths = Object.keys(labels).map((id) => [id, getElement(id).querySelector(".line")]);
-  // Edges that share one endpoint are labelled near the other, where they are furthest apart.
+  // Edges that share one endpoint are labeled near the other, where they are furthest apart, unless that is taken.
   const sharesStart = new Set(paths.map(([, path]) => path.getPointAtLength(0).y)).size === 1;
+  const placed = [];
   for (const [id, path] of paths) {
     const [length, width] = [path.getTotalLength(), 7 * labels[id].length + 12];
-    let { x, y } = path.getPointAtLength(length / 2);
-    if (paths.length > 1) {
-      const [endpoint, inset] = sharesStart ? [length, -width / 2 - 5] : [0, width / 2 + 5];
-      [x, y] = [path.getPointAtLength(endpoint).x + inset, path.getPointAtLength(endpoint + inset).y];
-    }
+    const ends = [[0, width / 2 + 5], [length, -width / 2 - 5]].map(([endpoint, inset]) => (
+      { x: path.getPointAtLength(endpoint).x + inset, y: path.getPointAtLength(endpoint + inset).y }));
+    const candidates = [...(paths.length > 1 ? ends.slice(Number(sharesStart)) : []), path.getPointAtLength(length / 2)];
+    const isClear = ({ x, y }) => placed.every((p) => Math.abs(p.x - x) > width || Math.abs(p.y - y) > LABEL_HEIGHT);
+    const { x, y } = candidates.find(isClear) ?? candidates[0];
+    placed.push({ x, y });
     const style = getElement(id).style.cssText;
     const label = appendSvgElement(layer, "g", { id: `label-${id}`, "data-edge": id, style });
     const rectangle = { x: x - width / 2, y: y - LABEL_HEIGHT / 2, width, height: LABEL_HEIGHT };

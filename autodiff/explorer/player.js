@@ -16,7 +16,7 @@ const state = {
   sequence: 0,
   notation: model.initial_notation,
   selectedId: null, // the node or edge whose detail panel is open
-  fitsPicture: model.is_timeline, // a timeline has no highlights to scroll to
+  fitsPicture: model.is_timeline && !PHONE_QUERY.matches, // a timeline has no highlights to scroll to
   timer: null,
   isWhatIf: false,
 };

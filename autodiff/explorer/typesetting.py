@@ -38,9 +38,7 @@ class Typesetter:
         return format_number(float(x), self.digits)
 
     def describe_rounding(self) -> str:
-        return (
-            f"Results are shown to {format_count(self.digits, 'significant digit')}, but computed unrounded."
-        )
+        return f"Results are rounded to {format_count(self.digits, 'significant digit')} for display only."
 
     def format_inline(self, *parts: str | Formula) -> str:
         """Words and formulas, with no element around them."""

@@ -12,13 +12,14 @@ from nn.views.explorer.network_svg import format_number_id
 from nn.views.explorer.pass_context import PassContext
 
 _MAX_UNITS, _MAX_LAYERS, _MAX_PRODUCTS = 6, 12, 1000  # the products are weights times examples
+_TOO_LARGE = "it is for at most 12 layers of 6 units, and 1,000 weights times examples"
 
 
 def build_what_if(context: PassContext) -> dict[str, Any] | str:
     """The `what_if` of a page model, or the reason why the page has none."""
     p, trace = context.p, ProgramTrace()
     if max(p.sizes) > _MAX_UNITS or len(p.sizes) > _MAX_LAYERS or p.m * len(p.grad) > _MAX_PRODUCTS:
-        return f"it needs ≤ {_MAX_LAYERS} layers of ≤ {_MAX_UNITS} units, and weights × m ≤ {_MAX_PRODUCTS:,}"
+        return _TOO_LARGE
     try:
         variables, outputs = trace.call_function(_trace_pass, context, trace)
     except Exception as error:  # a user's function can fail on tracers in any way
