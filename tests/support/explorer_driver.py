@@ -11,6 +11,8 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import pytest
+
 TIMEOUT_SECONDS = 60
 FIREFOX_PREFERENCES = {
     "ui.prefersReducedMotion": 1,
@@ -134,6 +136,10 @@ def launch_firefox(executable, profile_directory):
                 yield lambda width, height: FirefoxTab(socket, width, height)
         finally:
             process.terminate()
+
+
+LAUNCHERS = {"chromium": launch_chromium, "firefox-esr": launch_firefox}
+in_both_browsers = pytest.mark.parametrize("browser_name", LAUNCHERS)
 
 
 def wait_until(condition):

@@ -1,17 +1,15 @@
 """The explorer's pages in a browser. Expected numbers come from the textbook's matrix formulas."""
 
-import contextlib
+import itertools
 import math
-import os
 import re
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import textbook
-from explorer_driver import PageDriver, launch_chromium, launch_firefox, parse_number, wait_until
+from explorer_driver import PageDriver, in_both_browsers, parse_number, wait_until
 
 import autodiff
 import nn
@@ -24,55 +22,6 @@ PHONE = {"width": 375, "height": 667}
 NOTATION_LABELS = {
     "theta": "Θ", "W": "W", "nielsen": "Nielsen", "deeplearning.ai": "deeplearning.ai", "bishop": "Bishop",
 }  # fmt: skip
-LAUNCHERS = {"chromium": launch_chromium, "firefox-esr": launch_firefox}
-
-in_both_browsers = pytest.mark.parametrize("browser_name", LAUNCHERS)
-
-
-@pytest.fixture
-def browser_name():
-    return "chromium"
-
-
-@pytest.fixture(scope="module")
-def get_tab_opener(tmp_path_factory):
-    """Launches each browser on first use."""
-    openers = {}
-    with contextlib.ExitStack() as stack:
-
-        def get_opener(name):
-            if not (executable := shutil.which(name)):
-                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"install {name} to run this test")
-            if name not in openers:
-                openers[name] = stack.enter_context(
-                    LAUNCHERS[name](executable, tmp_path_factory.mktemp(name))
-                )
-            return openers[name]
-
-        yield get_opener
-
-
-@pytest.fixture
-def open_tab(get_tab_opener, browser_name, tmp_path):
-    """Opens HTML from a file. The test fails if the page logs anything or requests another file."""
-    tabs = []
-
-    def open_html(html, width=1280, height=720, fragment=""):
-        path = tmp_path / f"page{len(tabs)}.html"
-        path.write_text(html, encoding="utf-8")
-        tabs.append(get_tab_opener(browser_name)(width, height))
-        tabs[-1].navigate(path.as_uri() + fragment)
-        return tabs[-1]
-
-    yield open_html
-    for tab in tabs:
-        tab.close()
-    assert [error for tab in tabs for error in tab.errors] == []
-
-
-@pytest.fixture
-def open_page(open_tab):
-    return lambda explorer, **options: PageDriver(open_tab(explorer.html(), **options))
 
 
 def approx(expected):
@@ -416,13 +365,13 @@ def test_example_button_keeps_the_step_and_selects_the_numbers(open_page):
     p, reference = make_pass([2, 2, 1], 3)
     page = open_page(nn.explore(p))
     for step, title in enumerate(page.iterate_steps(), 1):
-        row = step % 3
-        page.click_element("#sequences button", str(row))
+        row = int(title[-1]) if title.startswith("Sum: add") else step % 3
+        if not title.startswith("Sum: add"):  # that step selects its own example
+            page.click_element("#sequences button", str(row))
         assert page.get_text("#count").startswith(f"{step} /")
-        # Whichever example the boxes show, the caption names it.
-        caption_row = int(re.search(r"example (\d)", page.get_text("#caption"))[1])
-        assert caption_row == (int(title[-1]) if title.startswith("Sum: add") else row)
-        expected = get_picture_values(reference, caption_row)
+        assert page.get_text("#sequences [aria-pressed=true]") == str(row)
+        assert f"example {row}" in page.get_text("#caption")
+        expected = get_picture_values(reference, row)
         assert_contains(expected, {key: x for key, x in page.get_numbers().items() if key in expected})
 
         page.click_element("#unit-2-1")
@@ -430,6 +379,9 @@ def test_example_button_keeps_the_step_and_selects_the_numbers(open_page):
         assert f"example {row}" in page.get_text("#caption")
         assert page.get_results()["δ1(2)"] == approx(reference.delta[2][row, 0])
         assert page.get_numbers()["a-1-1"] == approx(reference.a[1][row, 0])
+    page.go_to_title("Sum: add example 2")
+    page.click_element("#sequences button", "1")
+    assert page.get_text("#title") == "Sum: add example 1"
 
 
 # The course's digits.
@@ -528,7 +480,43 @@ def test_highlighted_edge_wins_at_a_crossing(open_page):
         assert page.get_ids(".focused") == {expected}
 
 
+@in_both_browsers
+@pytest.mark.parametrize("step", [7, 8])
+def test_worked_edges_have_labels_and_win_clicks(open_page, digit_page, step):
+    page = open_page(digit_page[0], fragment=f"#step={step}")
+    worked_ids = page.get_ids(".edge.focused")
+    assert len(worked_ids) == 3
+    for label in page.get_rectangles("#edge-labels > g"):
+        page.click_point(label)
+        assert page.get_ids(".focused") == {label["id"].removeprefix("label-")}
+        page.press_keys("Escape")
+    sample_points = """(line) => [0.15, 0.3, 0.45, 0.6, 0.75, 0.9].map((fraction) => {
+        const point = line.getPointAtLength(line.getTotalLength() * fraction);
+        const {x, y} = point.matrixTransform(line.getScreenCTM());
+        return {x, y: y + 2};
+    })"""
+    for point in itertools.chain(*page.map_elements(".edge.focused .line", sample_points)):
+        page.click_point(point)
+        assert page.get_ids(".focused") < worked_ids
+        page.press_keys("Escape")
+
+
 # Layout.
+
+
+def get_font_pixels(page):
+    """The size on the screen of the picture's numbers."""
+    return 13 * page.map_elements("#picture svg", "(svg) => svg.getScreenCTM().a")[0]
+
+
+def test_wide_graph_fills_the_height_of_its_pane(open_page):
+    w, u, h = Value(0.5), Value(0.5), 0.0
+    for x in (1, 0, 0, 0):
+        h = (w * h + u * x).tanh()
+    page = open_page(nn.explore(h))
+    assert get_font_pixels(page) >= 11 and "rounded to 4 significant digits" in page.get_text("#notes")
+    assert page.map_elements("#picture", "(pane) => pane.scrollHeight - pane.clientHeight") == [0]
+    assert all(page.is_visible(".node.focused") for _ in page.iterate_steps())
 
 
 def assert_steps_fit_on_screen(page):
@@ -581,8 +569,10 @@ def test_phone_shows_the_focused_unit_and_whole_equations(open_page):
 
 
 @in_both_browsers
-def test_phone_shows_a_whole_history_and_large_buttons(open_page, descent):
+def test_phone_shows_a_readable_history_and_large_buttons(open_page, descent):
     history_page = open_page(nn.explore(descent[0]), **PHONE)
+    assert get_font_pixels(history_page) >= 11
+    history_page.click_element("#zoom")
     assert history_page.is_visible(".node")
     for page in (history_page, open_page(nn.explore(make_xor_pass()), **PHONE, fragment="#open=unit-2-1")):
         sizes = [min(r["width"], r["height"]) for r in page.get_rectangles("button") if r["height"]]
@@ -600,6 +590,12 @@ def test_reload_restores_the_state(open_page):
     page.tab.reload()
     page.wait_until_loaded()
     assert (page.get_text("#count"), page.get_text("main")) == expected
+
+
+@pytest.mark.parametrize("name", ["nielsen", "Nielsen"])
+def test_link_selects_a_notation_by_its_name(open_page, name):
+    page = open_page(nn.explore(make_xor_pass()), fragment=f"#notation={name}")
+    assert page.get_text("#notations [aria-pressed=true]") == "Nielsen"
 
 
 @pytest.mark.parametrize("fragment", ["#step=-3&show=9&notation=V&open=constructor", "#step=abc", "#section"])
@@ -856,7 +852,7 @@ def test_two_iframes_are_independent_and_follow_the_notebook(open_tab):
     wait_until(lambda: first.get_style("html", "colorScheme") == "light")
 
 
-def test_saved_page_follows_the_system_colour_scheme(open_page):
+def test_saved_page_follows_the_system_color_scheme(open_page):
     page = open_page(autodiff.explore(Value(1.0)))
     assert page.get_style("html", "backgroundColor") == "rgb(255, 255, 255)"
     page.tab.page.emulate_media(color_scheme="dark")
@@ -864,6 +860,7 @@ def test_saved_page_follows_the_system_colour_scheme(open_page):
     assert page.get_style("html", "backgroundColor") != "rgb(255, 255, 255)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "unused_modules"),
     [
