@@ -49,7 +49,8 @@ _VARIABLE_ROLES = {
     "batch": r"(?:mini)?batch",  # a list of such pairs
     "inputs": rf"{_DATA}?(?:xs?|inputs?|features?|images?){_DATA}?|data|row|samples?",
     "targets": rf"{_DATA}?(?:ys?|targets?|labels?){_DATA}?|t|y(?:true|onehot|actual|real|target)|onehoty"
-    r"|(?:expected|desired|true|target|actual|correct|training(?:set)?)(?:y|outputs?|labels?|values?)?",
+    r"|(?:expected|desired|true|target|actual|correct)(?:y|outputs?|labels?|values?)?"
+    r"|training(?:set)?outputs?",
     "outputs": r"al|a\d|y(?:hat|pred(?:icted)?)|pred(?:ictions?|icted)?s?(?:outputs?)?"
     r"|(?:final)?outputs?|out|o|prob(?:abilitie)?s|scores|logits",
     "parameters": r"(?:nn|initial|flat)?(?:params?|parameters|thetas?|weights)|model|net(?:work)?|nn",

@@ -121,6 +121,9 @@ class Verdict:
         self.results, self.factor = dict(self._check.results), self._check.factor
         if comparison := self._check.comparison:
             self.penalized_names = comparison.penalized_names
+            self._searched_names = [
+                x for x in self.list_names("unknown") if self.results[x].cause_kind == "zero"
+            ]
         if comparison and comparison.wrong_names:
             with self._program.install_codes({}) if self._program.transformers else contextlib.nullcontext():
                 is_repeated = model.is_step and _is_update_repeated(model, comparison.references[0].point)
@@ -146,7 +149,7 @@ class Verdict:
         scaled_names = [
             name for name in self.list_names("wrong") if self.results[name].cause_kind == "factor"
         ]
-        if scaled_names and (self.model.is_step or self.model.allows_penalty):
+        if scaled_names and self.model.allows_factors:
             for name in scaled_names + self.list_names("right"):
                 factor = format_rounded(fit_factor(comparison.claims[name], comparison.measurements[name])[0])
                 cause = f"the factor on the true gradient is {factor}"
@@ -154,7 +157,7 @@ class Verdict:
             self.doubt, self.factor = "" if self.list_names("wrong") else FACTOR_MISMATCH, math.nan
         # An array that the loss does not use shows a bug in the loss, which no fix may change.
         if not any(result.cause_kind == "unused" for result in self.results.values()):
-            self._searched_names = differing_names
+            self._searched_names += differing_names
 
     def _mark_inconclusive(self, causes: dict[str, str]) -> None:
         for name, cause in causes.items():

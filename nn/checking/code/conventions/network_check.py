@@ -67,8 +67,9 @@ class _Outcome(NamedTuple):
 
     def compute_mismatch_score(self) -> tuple[float, ...]:
         errors = [min(x.relative_error, 1.0) for x in self.verdict.results.values() if x.relative_error >= 0]
+        is_scalar = self.harness.targets.size == 1  # then every error in δ looks like a normalization
         mean_error = round(float(np.mean(errors or 1)), 1)
-        return "shape" in self.wrong_kinds, not self.verdict.doubt, -self.match_count, mean_error
+        return "shape" in self.wrong_kinds, -self.match_count, is_scalar, not self.verdict.doubt, mean_error
 
 
 class Decision(NamedTuple):
@@ -130,9 +131,10 @@ def _run_check(harness: Harness, loss: CandidateLoss, suspect_function_name: str
         return sign * sum(map(loss.compute, examples)) / len(examples)
 
     model = UserModel(harness.instance.params, compute_loss, harness.run_backward, harness.is_step)
-    model.allows_penalty = harness.is_step or not loss.is_own
+    is_lenient = model.allows_penalty = not (loss.is_own and harness.is_exact)
+    model.allows_factors |= not (loss.is_own or harness.is_exact)
     model.suspect_function_name = suspect_function_name
-    return _Outcome(harness, loss, Verdict(model, up_to_factor=not (loss.is_own and harness.is_exact)))
+    return _Outcome(harness, loss, Verdict(model, up_to_factor=is_lenient))
 
 
 def judge_harnesses(harnesses: list[Harness]) -> Decision:
@@ -327,11 +329,13 @@ def make_report(decision: Decision) -> Report:
     harness, loss, verdict = decision.outcome
     answers, timeout = harness.request.options.answers, harness.request.options.timeout
     report = verdict.make_report(answers, 0 if decision.reason == NEGATIVE_GRADIENT else timeout)
-    if decision.status == "unknown" and (report.wrong or report.error):
+    if decision.status == "unknown":
+        if verdict.doubt == FACTOR_MISMATCH:
+            raise UnsupportedCodeError(decision.reason, report)
         if verdict.location is None or not report.has_fix:
             raise UnsupportedCodeError(decision.reason)
-        report.details = [f"If {loss.name} is meant:\n{format_location(verdict.location, report.fix)}"]
-    if decision.status == "unknown":
+        condition = "" if loss.is_own else f"If {loss.name} is meant:\n"
+        report.details = [condition + format_location(verdict.location, report.fix)]
         raise UnsupportedCodeError(decision.reason, report)
     decay = ", with weight decay" if verdict.penalized_names else ""
     prefix = "The loss is" if loss.is_own else "The loss that fits is" if report.ok else "The closest loss is"

@@ -113,4 +113,4 @@ def require_verdict(report: ModelReport) -> ModelReport:
         return report
     if report.error is not None:
         raise UnsupportedCodeError(describe_failure(report.error))
-    raise UnsupportedCodeError("; ".join(dict.fromkeys(report.causes.values())) or report.verdict, report)
+    raise UnsupportedCodeError("; ".join(dict.fromkeys(report.causes.values())) or report.verdict)

@@ -143,7 +143,7 @@ class Comparison:
         if name in self.model.frozen_names and (is_missing or not any(claim.any() for claim in claims)):
             return ArrayResult("unchecked", cause=cause)
         if is_missing:
-            return ArrayResult("unknown", 1.0, cause)
+            return ArrayResult("unknown", 1.0, cause, cause_kind="zero")
         for claim in claims:
             if not is_shape_compatible(array, claim):
                 subject = "step() changes its shape to" if is_step else "the gradient has shape"

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,6 +33,7 @@ class UserModel:
     parameters      the arrays that are checked; set by `find_parameters`
     frozen_names    those of them that get no gradient or no update, which may be intended
     allows_penalty  whether the gradient may have an L1 or L2 term that the loss lacks
+    allows_factors  whether a positive factor for each array may be intended
     """
 
     def __init__(self, params: Any, loss: Callable[[], Any], function: Callable[[], Any], is_step: bool):
@@ -52,7 +54,7 @@ class UserModel:
         self.constant_bias_names: list[str] = []  # numbers that the loss reads and that get no gradient
         self.tied_names: dict[str, str] = {}  # the parameter that each alias shares memory with
         self.suspect_function_name = ""  # if set, every other function is known to be right
-        self.allows_penalty = False
+        self.allows_penalty, self.allows_factors = False, is_step
         self.stays_near_given_values = False  # whether draw_point perturbs the user's own parameters
         self.is_pairing_ambiguous = False
         self.calls_loss_first = False  # for a backward pass that reads the cache of a forward pass
@@ -164,12 +166,15 @@ class UserModel:
         self.gradient_epsilon = max((float(np.finfo(view.dtype).eps) for view in float_views), default=0.0)
         point = next(self._generate_trial_points())
         if paired := pair_by_name(self.arrays, result):
-            # An object's cached Z1 is no parameter, although the gradient may hold a dZ1.
+            # An object's cached Z1 is no parameter, although the gradient may hold a dZ1. Nor is a velocity
+            # v["W1"], which pairs with the same entry as W1 does.
+            use_counts = Counter(map(id, paired.values()))
             return [
-                array
-                for array in self.arrays
-                if array.name in paired
-                and (array.has_weight_name or not array.is_attribute or self._is_loss_input(array, point))
+                x
+                for x in self.arrays
+                if x.name in paired
+                for is_named in [x.has_weight_name and use_counts[id(paired[x.name])] == 1]
+                if is_named or not x.is_attribute or self._is_loss_input(x, point)
             ]
 
         self._pair = pair_by_position
