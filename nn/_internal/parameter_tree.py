@@ -138,7 +138,8 @@ def name_values(model: Any) -> NamedValues:
             (declared if path in declared_paths else undeclared).setdefault(id(node), (path, node))
         elif isinstance(node, FLAT_CONTAINERS):
             items = sorted((x for x in node if isinstance(x, Value)), key=attrgetter("serial"))
-            undeclared |= {id(item): ((*path, k), item) for k, item in enumerate(items)}
+            for k, item in enumerate(items):
+                undeclared.setdefault(id(item), ((*path, k), item))
     entries, parameters = undeclared | declared, {}
     stored_results = _find_stored_results([node for _, node in entries.values() if isinstance(node, Value)])
     for k, parameter in enumerate(list_parameters(model)):

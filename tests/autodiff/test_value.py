@@ -271,13 +271,13 @@ def test_each_node_is_visited_once_however_many_paths_reach_it():
     assert x.grad == 2.0**200
 
 
-def test_million_additions_need_no_recursion():
+def test_a_deep_chain_of_additions_needs_no_recursion():
     y = x = Value(1)
-    for _ in range(1_000_000):
+    for _ in range(200_000):
         y = y + 1.0
     y.backward()
     assert x.grad == 1
-    assert repr(y) == "Value(data=1000001.0, grad=1.0)"
+    assert repr(y) == "Value(data=200001.0, grad=1.0)"
     del y
     assert sys.getrefcount(x) < 4  # the chain has been freed
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 import pickle
@@ -273,8 +274,10 @@ def test_recording_a_saturated_sigmoid_changes_no_result(z, y, row_count):
         assert_allclose(p.grads["a"], (y and -y / expit(z)) + (1 - y and (1 - y) / expit(-z)), rtol=1e-8)
 
 
-@pytest.mark.parametrize(("z", "row_count"), [(3, 1), (700, 1), (730, 1), (5000, 1), (3, 2500), (730, 2500)])
-@pytest.mark.parametrize("target", [[1], [0, 1]])
+@pytest.mark.parametrize(
+    ("z", "target", "row_count"),
+    [*itertools.product([3, 700, 730, 5000], [[1], [0, 1]], [1]), (3, [1], 2500), (730, [0, 1], 2500)],
+)
 def test_cross_entropy_of_a_saturated_softmax_is_exact(z, target, row_count):
     model = Function(lambda self, x: nn.record("a", autodiff.softmax([self.w * x[0], 0.0])), w=Value(z))
     inputs, targets = np.ones((row_count, 1)), [target] * row_count

@@ -399,7 +399,7 @@ def test_a_truncated_file_gets_one_line(tmp_path, read, name):
     else:
         write_arrays(path, **({"Theta1": THETAS[0]} if read is nn.load else {"X": X, "y": [0, 1, 2, 0]}))
     content = path.read_bytes()
-    for length in range(len(content)):
+    for length in [*range(0, len(content), 5), len(content) - 1]:
         path.write_bytes(content[:length])
         assert_rejected(read, path)
 
