@@ -12,7 +12,7 @@ from PIL import Image
 
 def quantize_png(png):
     image, buffer = Image.open(io.BytesIO(base64.b64decode(png))).convert("RGB"), io.BytesIO()
-    image.quantize(256, Image.Quantize.MEDIANCUT, kmeans=3).save(buffer, "png", optimize=True)
+    image.quantize(96, Image.Quantize.MEDIANCUT, kmeans=3).save(buffer, "png", optimize=True)
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -41,7 +41,7 @@ class Marking:
 
     @cached_property
     def values(self) -> Array:
-        return np.array([entry.value for entry in self.submission.entries]) / self.factors
+        return np.array([entry.value for entry in self.submission.entries], np.float64) / self.factors
 
     def is_fixed_bias(self, entry: Entry) -> bool:
         return self.has_fixed_biases and entry.key[0] == "theta" and entry.index[1] == 0

@@ -24,7 +24,9 @@ def find_mistakes(marking: Marking) -> Sequence[MistakeVariant]:
     # Among the many pairs one may fit a single slip by chance, so carried numbers are no evidence for a pair.
     evidence = {1: wrong_digits.sum(), 2: wrong_digits[~marking.carried_flags].sum()}
     # The wrong entries reject a replay soonest.
-    indices = sorted(np.flatnonzero(~np.isnan(marking.values)), key=marking.correct_flags.__getitem__)
+    indices = sorted(
+        np.flatnonzero(~np.isnan(marking.values)).tolist(), key=marking.correct_flags.__getitem__
+    )
     # The right entries alone may not show how the student rounds, so each way is tried, the strictest first.
     roundings = list(generate_roundings(marking))
     for size in (size for size in evidence if evidence[size] >= size * _DIGITS_PER_MISTAKE):

@@ -119,13 +119,13 @@ class Submission:
             if quantity in WEIGHT_QUANTITIES:
                 if not self.p.net.has_bias:
                     positions[:, 0] = None
-                whole = [positions, positions[:, 1:]]
+                matrices = [positions, positions[:, 1:]]
                 layouts[key[1] - offset] = (
-                    whole if part == "all" else [self._layout.get_part(positions, part)]
+                    matrices if part == "all" else [self._layout.get_part(positions, part)]
                 )
             elif key[1]:
                 has_example_columns = self._layout.entry.is_batched and name not in UNIT_QUANTITIES
-                views = positions, np.insert(positions, 0, None, axis=1)
+                views = positions, np.column_stack([np.full(len(positions), None), positions])
                 layouts[key[1] - offset] = [view.T if has_example_columns else view for view in views]
             else:
                 layouts[0] = [positions]
