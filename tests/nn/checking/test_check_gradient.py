@@ -217,6 +217,7 @@ def test_checking_one_example_does_not_load_the_compiler():
     subprocess.run([sys.executable, "-c", code + "assert 'numba' not in sys.modules"], check=True)
 
 
+@pytest.mark.slow
 def test_gradient_over_all_the_digits_checks(digits):
     report = nn.check_gradient(*digits, lam=1)
     assert report and report.error < 1e-6

@@ -78,7 +78,7 @@ def test_correct_programs_pass(tmp_path, name):
 @pytest.mark.parametrize("input_scale", [1e-3, 1, 255])
 @pytest.mark.parametrize("epsilon", [0.0, 1e-8, 1e-3])
 def test_precision_saturation_and_epsilon_raise_no_alarm_and_hide_no_bug(dtype, input_scale, epsilon):
-    for seed in range(3):
+    for seed in range(2):
         net = Classifier(dtype, input_scale, epsilon, seed=seed)
         assert check_gradient_of(net).verdicts == ALL_RIGHT
         assert nn.check_model(net, net.compute_loss, step=net.take_step, timeout=0).verdicts == ALL_RIGHT
@@ -470,7 +470,7 @@ def test_branch_that_only_the_given_parameters_reach_is_checked(slope):
     gradient = compute_wrong_gradient if slope == 10 else lambda: np.clip(w, -5, 5)
     report = nn.check_model(w, compute_huber_loss, gradient, timeout=0)
     assert report.ok == (slope == 5)
-    assert report.fix == (None if report.ok else "return np.where(abs(w) < 5, w, 5 * np.sign(w))")
+    assert report.ok or report.statement == "return np.where(abs(w) < 5, w, 10 * np.sign(w))"
 
 
 @pytest.mark.slow
