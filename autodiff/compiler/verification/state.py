@@ -62,6 +62,7 @@ _PLAIN_CLASSES |= {*_SEQUENCE_TYPES, *_SCALAR_TYPES, MethodType, partial, proper
 _VALUE_READERS = [vars(Value)["data"].fget, Value._compare_data, Value._is_tied, Value.__bool__]
 _VALUE_READERS += [Value.__format__, Value.__repr__, Value.__reduce__]
 _VALUE_NAMES = {"grad", "has_grad", "label", "local_grads", "_data", *_REFLECTION_NAMES}
+_SAME_ITEMS = "len({view}) == len({{1}}) and all(map(is_, {view}, {{1}}))"
 _MAX_COPIED_BYTE_COUNT = 4096
 _MAX_INLINED_COUNT = 16  # of records with one comparison; more are compared in a loop
 
@@ -214,11 +215,17 @@ class StateSnapshot:
                 self._queue.append((f"{name}.{key}", vars(module)[key], False))
 
     def _visit_class(self, cls: type) -> None:
-        self._record_items(cls.__name__, "{0}.__dict__.values()", cls, vars(cls).values())
         self._queue += [(cls.__name__, base, False) for base in (*cls.__bases__, type(cls))]
-        for key, x in vars(cls).items():
-            is_generated = key.endswith("__") or key == "_abc_impl" or key in getattr(cls, "_fields", ())
-            if type(x) is not MemberDescriptorType and (callable(x) or not is_generated):
+        members = {
+            key: x
+            for key, x in vars(cls).items()
+            if (callable(x) or not key.endswith("__")) and key not in ("_abc_impl", *vars(cls).get("_fields", ()))
+        }
+        comparison = _select_comparison("{0}.__dict__.values()", members.values())
+        self._add_record(cls.__name__, comparison, cls, [*vars(cls).values()])
+        for key, x in members.items():
+            is_unused = isinstance(x, FunctionType) and id(x.__code__) not in self._code_ids
+            if not is_unused and type(x) is not MemberDescriptorType:
                 self._queue.append((f"{cls.__name__}.{key}", x, False))
 
     def _visit_instance(self, name: str, x: Any, is_private: bool) -> None:
@@ -232,34 +239,29 @@ class StateSnapshot:
                 self._add_record(f"{name}.{key}", "getattr({0}, {2}, MISSING) is {1}", x, value, key)
         if isinstance(x, np.ndarray):
             self._record_array(name, x)
-            self._enqueue_items(name, x.ravel().tolist() if x.dtype.hasobject else [], is_private)
-        elif isinstance(x, (*_SEQUENCE_TYPES, dict, frozendict)):
-            for view in ("{0}", "{0}.values()") if isinstance(x, (dict, frozendict)) else ("{0}",):
-                items = list(x if view == "{0}" else x.values())
-                if not is_private and not isinstance(x, (tuple, frozenset, frozendict)):
-                    self._record_items(name, view, x, items)
-                self._enqueue_items(name, items, is_private)
+            self._visit_items(name, "", x, x.ravel().tolist() if x.dtype.hasobject else [], is_private)
+        elif isinstance(x, (dict, frozendict)):
+            self._visit_items(name, "{0}", x, [*x], is_private)
+            self._visit_items(name, "{0}.values()", x, [*x.values()], is_private)
+        elif isinstance(x, _SEQUENCE_TYPES):
+            self._visit_items(name, "{0}", x, [*x], is_private)
 
     def _visit_attributes(self, name: str, x: Any, is_private: bool) -> None:
         attributes = dict(vars(x))
-        if not is_private and _SCALAR_TYPES.issuperset(map(type, attributes.values())):
+        if not is_private and _can_compare_values(attributes.values()):
             self._add_record(name, "{0}.__dict__ == {1}", x, attributes)
         elif not is_private:
-            self._record_items(name, "{0}.__dict__.values()", x, attributes.values())
+            self._add_record(name, _SAME_ITEMS.format(view="{0}.__dict__.values()"), x, [*attributes.values()])
         self._queue += [(f"{name}.{key}", value, is_private) for key, value in attributes.items()]
 
-    def _enqueue_items(self, name: str, items: list[Any], is_private: bool) -> None:
+    def _visit_items(self, name: str, view: str, container: Any, items: list[Any], is_private: bool) -> None:
+        if not is_private and not isinstance(container, (tuple, frozenset, frozendict, np.ndarray)):
+            comparison = _select_comparison(view, items)
+            if type(container) is list:  # it needs no copy
+                comparison = comparison.replace("[*{0}]", "{0}")
+            self._add_record(name, comparison, container, items)
         if set(map(type, items)) - _SCALAR_TYPES - ({Value} if is_private else set()):
             self._queue += [(name, x, is_private) for x in items]
-
-    def _record_items(self, name: str, view: str, owner: Any, items: Iterable[Any]) -> None:
-        """Compare by identity, or by ==, which is faster, where that can miss no change."""
-        items = list(items)
-        if set(map(type, items)) <= {*_SCALAR_TYPES, Value}:
-            comparison = "{0} == {1}" if view == "{0}" and type(owner) is list else f"[*{view}] == {{1}}"
-        else:
-            comparison = f"len({view}) == len({{1}}) and all(map(is_, {view}, {{1}}))"
-        self._add_record(name, comparison, owner, items)
 
     def _record_array(self, name: str, array: Any) -> None:
         array_bytes = np.ndarray.tobytes(array)  # of an array of objects, their addresses
@@ -269,6 +271,16 @@ class StateSnapshot:
             "{1}.startswith({0})" if is_large and array.dtype.kind in "biuf" else "tobytes({0}) == {1}"
         )
         self._add_record(name, comparison + " and {0}.shape == {2}", array, array_bytes, array.shape)
+
+
+def _can_compare_values(items: Iterable[Any]) -> bool:
+    """Whether ==, which is much faster than a loop over `is`, can miss no replacement of one of `items`."""
+    types: set[Any] = set(map(type, items)) - _SCALAR_TYPES - {Value, list, tuple}
+    return all(cls.__eq__ is object.__eq__ for cls in types)
+
+
+def _select_comparison(view: str, items: Iterable[Any]) -> str:
+    return f"[*{view}] == {{1}}" if _can_compare_values(items) else _SAME_ITEMS.format(view=view)
 
 
 def _get_package(x: Any) -> str:
