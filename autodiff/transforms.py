@@ -170,10 +170,18 @@ def normalize_argument(x: Any) -> Any:
 def _convert_array_like(leaf: Any) -> Any:
     if not hasattr(leaf, "__array__"):
         return leaf
-    if np.ma.is_masked(leaf):
-        raise ValueError("x has a masked entry, but every entry must be a number")
-    array = np.asarray(leaf)
+    array = convert_to_unmasked_array(leaf, "x")
     return array if array.ndim else array.item()
+
+
+def convert_to_unmasked_array(array_like: Any, name: str) -> Any:
+    """`np.asarray`, but a masked entry, whose mask that would drop, is an error."""
+    array = np.asarray(array_like)
+    if array is not array_like:
+        for part in array_like if array.ndim > 1 and isinstance(array_like, (list, tuple)) else [array_like]:
+            if isinstance(part, np.ndarray) and np.ma.is_masked(part):
+                raise ValueError(f"{name} has a missing value (a masked entry): drop or replace it")
+    return array
 
 
 def flatten_argument(template: Any) -> list[Any]:

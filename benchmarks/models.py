@@ -90,7 +90,7 @@ def measure_compilation(model_type, *sizes):
 
 
 def measure_first_gradient(model_type, *sizes, clock=time.perf_counter):
-    """From a model and 32 rows to a gradient, with both libraries loaded. JAX's time is its soonest variant's."""
+    """From a model and 32 rows to a gradient, with both libraries loaded; for JAX, its fastest variant."""
     model = model_type(*sizes)
     (X, Y), theta = model.make_data(np.random.default_rng(1), 32), model.unroll()
 

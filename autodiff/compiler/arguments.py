@@ -8,7 +8,7 @@ import numpy as np
 from autodiff._internal import errors
 from autodiff._internal.operand import Operand
 from autodiff.compiler.eager import Array
-from autodiff.transforms import normalize_argument
+from autodiff.transforms import convert_to_unmasked_array, normalize_argument
 from autodiff.trees import map_tree
 from autodiff.value import Value
 
@@ -17,13 +17,9 @@ FLOAT64 = np.dtype(float)
 _PLAIN_NUMBER_TYPES = {float, int, np.float64}
 
 
-def convert_to_real_array(given: Any, name: str) -> Array:
-    """`given` as an array of booleans, integers or floats, without a copy if it is one."""
-    array = np.asarray(given)
-    if array is not given:
-        for part in given if array.ndim > 1 and isinstance(given, (list, tuple)) else [given]:
-            if isinstance(part, np.ndarray) and np.ma.is_masked(part):
-                raise ValueError(f"{name} has a missing value (a masked entry): drop or replace it")
+def convert_to_real_array(array_like: Any, name: str) -> Array:
+    """`array_like` as an array of booleans, integers or floats, without a copy if it is one."""
+    array = array_like if type(array_like) is np.ndarray else convert_to_unmasked_array(array_like, name)
     if array.dtype.kind == "O":
         if any(isinstance(item, Operand) and not isinstance(item, Value) for item in array.flat):
             raise errors.TraceError(
@@ -37,11 +33,16 @@ def convert_to_real_array(given: Any, name: str) -> Array:
     return array
 
 
-def convert_to_vector(given: Any, name: str = "theta") -> Array:
-    """`given` as a contiguous vector of float64."""
-    if type(given) is np.ndarray and given.dtype is FLOAT64 and given.ndim == 1 and given.flags.carray:
-        return given
-    vector = np.array(convert_to_real_array(given, name), dtype=float)
+def convert_to_vector(array_like: Any, name: str = "theta") -> Array:
+    """`array_like` as a contiguous vector of float64."""
+    if (
+        type(array_like) is np.ndarray
+        and array_like.dtype is FLOAT64
+        and array_like.ndim == 1
+        and array_like.flags.carray
+    ):
+        return array_like
+    vector = np.array(convert_to_real_array(array_like, name), dtype=float)
     if vector.ndim != 1:
         raise ValueError(f"{name} must be a flat sequence of numbers, but has shape {vector.shape}")
     return vector

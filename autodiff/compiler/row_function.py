@@ -85,10 +85,10 @@ class RowFunction(ABC):
             return (
                 None  # a sampled row has no result at this θ, so the eager engine raises for the first such
             )
-        if trace.state.unknown_name and self.retraces:
+        if trace.state.unknown_names and self.retraces:
             self.guarded_program = trace.program, self._add_retracing(trace, len(theta), widths)
         else:
-            self.guarded_program = trace.program, trace.state.compile_guard()
+            self.guarded_program = trace.program, trace.state.is_current
         return trace.program
 
     def trace_graphs(self, parameter_count: int, widths: list[int]) -> list[ScalarGraph]:
@@ -103,7 +103,7 @@ class RowFunction(ABC):
         self, trace: VerifiedTrace, parameter_count: int, widths: list[int]
     ) -> Callable[[], bool]:
         """A guard that also traces the function again, and compares the graphs."""
-        is_current, name = trace.state.compile_guard(), trace.state.unknown_name
+        is_current, name = trace.state.is_current, trace.state.unknown_names[0]
 
         def has_same_graphs() -> bool:
             self._print_notice(

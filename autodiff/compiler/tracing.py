@@ -10,6 +10,7 @@ from autodiff import ops
 from autodiff._internal import errors
 from autodiff._internal.errors import TraceError
 from autodiff._internal.operand import Operand, apply_binary
+from autodiff.compiler.eager import make_object_array
 from autodiff.compiler.ir import ONE, ZERO, ScalarGraph, Take, interleave_factors
 from autodiff.ops import Op
 from autodiff.trees import unflatten_tree
@@ -219,8 +220,7 @@ class Trace:
         raise error
 
     def make_tracers(self, ids: Sequence[int]) -> Any:
-        """An array of objects, so that functions written for NumPy's slices and operators work."""
-        return np.fromiter(map(Tracer, repeat(self), ids), dtype=object, count=len(ids))
+        return make_object_array(list(map(Tracer, repeat(self), ids)))
 
     def get_ids(self, operands: Sequence[Any]) -> list[int]:
         return [x.id if isinstance(x, Tracer) and x.trace is self else self._get_id(x) for x in operands]

@@ -48,10 +48,10 @@ def find_nondeterminism(call: Callable[[], Any], user_code: Sequence[Any]) -> st
     if not user_code:
         return None
     with ExitStack() as cleanup:
-        with _observe(cleanup) as first:
+        with _make_execution(cleanup) as first:
             first_result = call()
         state = StateSnapshot(user_code, first)
-        with _observe(cleanup) as second:
+        with _make_execution(cleanup) as second:
             second_result = call()
     if first.generator_states != second.generator_states:
         return "it draws random numbers"
@@ -74,7 +74,7 @@ def compile_verified(
             cleanup.callback(trial.execution.restore_generators)
             trial_state = StateSnapshot(function.user_code, trial.execution, function.private_copy)
         try:
-            with _observe(cleanup) as traced:
+            with _make_execution(cleanup) as traced:
                 graphs = function.trace_graphs(len(theta), [part.shape[1] for part in data])
                 graph_keys, eager_cost = (
                     [graph.make_key() for graph in graphs],
@@ -108,7 +108,7 @@ def compile_verified(
                 return VerifiedTrace(program, graph_keys, traced, state)
 
         for row in islice(rows, max(1, row_count)):
-            with _observe(cleanup) as execution:
+            with _make_execution(cleanup) as execution:
                 expected = function.run_eager(theta, row, has_gradient)
             if execution.generator_states != traced.generator_states:
                 raise TraceError(
@@ -133,10 +133,11 @@ def compile_verified(
 def _estimate_cost(graph: ScalarGraph) -> int:
     """`eager.estimate_cost` from a trace, with the Values that must be made for θ."""
     node_count, edge_count = len(graph.nodes) + graph.fused_node_count, sum(map(len, graph.nodes.values()))
-    return ROW_COST + NODE_COST * node_count + edge_count + 5 * graph.parameter_count
+    return ROW_COST + NODE_COST * node_count + edge_count + 10 * graph.parameter_count
 
 
-def _observe(cleanup: ExitStack) -> Execution:
+def _make_execution(cleanup: ExitStack) -> Execution:
+    """Its draws are undone only at the end, so that a generator differs between two executions."""
     cleanup.callback((execution := Execution()).restore_generators)
     return execution
 

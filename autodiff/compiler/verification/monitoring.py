@@ -2,6 +2,7 @@
 
 import dis
 import gc
+import os
 import pickle
 import random
 import sys
@@ -37,9 +38,11 @@ class Execution:
         self._unwound_ids: set[int] = set()  # of code that an exception left, whose path is incomplete
         self._type_tests: dict[int, list[int]] = defaultdict(list)  # offsets of calls on a tracer, by code id
         self._generators: dict[int, tuple[Any, Any]] = {}  # with the state before the first call
+        self._has_drawn_entropy = False
         self._thread_id = threading.get_ident()
 
     def __enter__(self) -> Self:
+        self._torch_state = _get_torch_state()
         _lock.acquire()
         self._tool_id = next(k for k in _TOOL_IDS if sys.monitoring.get_tool(k) is None)
         sys.monitoring.use_tool_id(self._tool_id, "glassgrad")
@@ -64,16 +67,14 @@ class Execution:
         if self._was_collecting:
             gc.enable()
         _lock.release()
-        self.generator_states = [
-            object() if state is None else pickle.dumps(generator.__getstate__())
-            for generator, state in self._generators.values()
-        ]
+        self.generator_states = [pickle.dumps(x.__getstate__()) for x, _ in self._generators.values()]
+        if self._has_drawn_entropy or self._torch_state not in (None, _get_torch_state()):
+            self.generator_states.append(object())  # equal to that of no other execution
 
     def restore_generators(self) -> None:
         """Undo the run's draws, so that a seeded program gets the same numbers as without the compiler."""
         for generator, state in self._generators.values():
-            if state is not None:
-                generator.__setstate__(state)
+            generator.__setstate__(state)
 
     def find_divergence(self, other: Execution, codes: Iterable[CodeType]) -> str | None:
         """Where one of `codes` completed in both executions by different paths, if one did."""
@@ -118,13 +119,19 @@ class Execution:
         for x in function, first_argument:  # rng.random(), draw() or map(rng.normal, means)
             x = x.func if type(x) is partial else x
             x = x.__self__ if type(x) in (MethodType, BuiltinMethodType) else x
-            if issubclass(type(x), GENERATOR_TYPES):
+            if function is os.urandom or type(x) is random.SystemRandom:
+                self._has_drawn_entropy = True
+            elif issubclass(type(x), GENERATOR_TYPES):
                 x = getattr(x, "bit_generator", x)
-                has_state = not isinstance(x, random.SystemRandom)
                 with suppress(AttributeError):  # its constructor is still running
-                    self._generators.setdefault(id(x), (x, x.__getstate__() if has_state else None))
+                    self._generators.setdefault(id(x), (x, x.__getstate__()))
         if any(function is test for test in (isinstance, type, hasattr)) and isinstance(
             first_argument, Tracer
         ):
             self._type_tests[id(code)].append(offset)
         return sys.monitoring.DISABLE
+
+
+def _get_torch_state() -> bytes | None:
+    """The state of PyTorch's global generator, which no call names."""
+    return torch.get_rng_state().numpy().tobytes() if (torch := sys.modules.get("torch")) else None

@@ -1,4 +1,4 @@
-"""A guard on the state, other than its arguments, that one run of a user's function could read.
+"""The state, other than its arguments, that one run of a user's function could read.
 
 The search follows the variables of the functions that ran, and all that those hold. It knows a short list of
 things: numbers, arrays, plain containers and objects, functions, and pure modules. Anything else is unknown.
@@ -7,280 +7,212 @@ things: numbers, arrays, plain containers and objects, functions, and pure modul
 import dis
 import sys
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from io import IOBase
-from operator import is_
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
-    LazyImportType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import numpy as np
 
 from autodiff.compiler.tracing import Tracer
+from autodiff.compiler.verification import guard
+from autodiff.compiler.verification.guard import MISSING, SCALAR_TYPES, Record
 from autodiff.compiler.verification.monitoring import GENERATOR_TYPES, Execution
 from autodiff.value import Value
 
-MISSING = object()
-
-# The result of a function of these depends only on its arguments, or on a generator, which Execution sees.
+# A result from one of these depends only on the arguments, or on a generator, which an Execution sees.
 _PURE_PACKAGES = {
-    *("autodiff", "nn", "numpy", "math", "cmath", "random", "statistics", "fractions", "numbers", "builtins"),
-    *(
-        "abc",
-        "collections",
-        "copy",
-        "dataclasses",
-        "enum",
-        "functools",
-        "itertools",
-        "operator",
-        "typing",
-        "types",
-    ),
-}
+    "autodiff", "nn", "numpy", "math", "cmath", "random", "statistics", "fractions", "numbers", "builtins",
+    "types", "abc", "collections", "copy", "dataclasses", "enum", "functools", "itertools", "operator",
+    "typing",
+}  # fmt: skip
 _LIBRARIES = {*_PURE_PACKAGES, *sys.stdlib_module_names, "jax", "pandas", "scipy", "sklearn", "torch"}
 # The exceptions within the pure packages. A built-in's name is harmless as an attribute, as in self.input.
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
 _IMPURE_NAMES = {"load", "load_weights", "loadtxt", "genfromtxt", "fromfile", "memmap", "__globals__"}
 _REFLECTION_NAMES = {"getattr", "hasattr", "vars", "__dict__", "attrgetter"}
-_SCALAR_TYPES = {type(None), bool, int, float, complex, str, bytes, range, slice, LazyImportType}
-_SCALAR_TYPES |= {*np.sctypeDict.values()} - {np.void}
-_SEQUENCE_TYPES = list, deque, set, tuple, frozenset
-# Built-in classes whose whole state is their items, attributes and members.
-_PLAIN_CLASSES = {object, Generic, SimpleNamespace, np.ndarray, dict, frozendict, defaultdict, OrderedDict}
-_PLAIN_CLASSES |= {*_SEQUENCE_TYPES, *_SCALAR_TYPES, MethodType, partial, property, staticmethod, classmethod}
+_CONTAINERS = list, deque, set, tuple, frozenset, dict, frozendict, defaultdict, OrderedDict
+_WRAPPERS = MethodType, partial, property, staticmethod, classmethod
+_PLAIN_CLASSES = {object, Generic, SimpleNamespace, np.ndarray, *SCALAR_TYPES, *_CONTAINERS, *_WRAPPERS}
 # A trace refuses an outside Value as an operand, so its data can enter only through these methods or names.
 _VALUE_READERS = [vars(Value)["data"].fget, Value._compare_data, Value._is_tied, Value.__bool__]
 _VALUE_READERS += [Value.__format__, Value.__repr__, Value.__reduce__]
 _VALUE_NAMES = {"grad", "has_grad", "label", "local_grads", "_data", *_REFLECTION_NAMES}
-_SAME_ITEMS = "len({view}) == len({{1}}) and all(map(is_, {view}, {{1}}))"
-_MAX_COPIED_BYTE_COUNT = 4096
-_MAX_INLINED_COUNT = 16  # of records with one comparison; more are compared in a loop
-
-
-class Record(NamedTuple):
-    """One piece of state. `comparison` is true while it is unchanged; its {0}, {1} and {2} are `operands`."""
-
-    name: str
-    comparison: str
-    operands: tuple[Any, Any, Any]
 
 
 class StateSnapshot:
     """What the functions and objects in `user_code` could read during `execution`.
 
-    unknown_name    the first thing found that cannot be guarded, if there is one
-    codes           the user's code that ran
-
     Nobody changes the containers and objects of `private_copy`, so only what it shares is recorded.
     """
 
     def __init__(self, user_code: Iterable[Any], execution: Execution, private_copy: Any = None) -> None:
-        self.unknown_name: str | None = None
-        self._iterator_name: str | None = None
-        self.codes: list[CodeType] = []
+        self.codes: list[CodeType] = []  # the user's code that ran
+        self.unknown_names: list[str] = []  # of what cannot be guarded
+        self._iterator_names: list[str] = []
         self._records: list[Record] = []
-        self._code_ids, self._names = execution.code_ids, set[str]()
-        self._values: list[tuple[str, Any]] = []
+        self._code_ids, self._names = execution.code_ids, set[str]()  # the names that `codes` use
+        self._values: list[tuple[str, Value]] = []
         self._modules: list[tuple[str, ModuleType]] = []
-        self._visited: dict[tuple[Any, ...], Any] = {}  # holds each object, so that no id is reused
+        self._visited: dict[tuple[int, Any], Any] = {}  # holds each object, so that no id is reused
         self._queue = deque((getattr(x, "__name__", "self"), x, x is private_copy) for x in user_code)
         while self._queue:
             while self._queue:
                 self._visit_object(*self._queue.popleft())
             for name, module in self._modules:  # new code may name more of a module
                 self._visit_module(name, module)
-        if impure_names := self._names & _IMPURE_NAMES:
-            self._mark_unknown(f"the result of {min(impure_names)}()")
+        self.unknown_names += [f"the result of {name}()" for name in sorted(self._names & _IMPURE_NAMES)]
         if self._names & _VALUE_NAMES or any(id(f.__code__) in self._code_ids for f in _VALUE_READERS):
             for name, x in self._values:
-                self._add_record(
-                    name, "({0}._data, {0}.grad, {0}.label) == {1}", x, (x.data, x.grad, x.label)
-                )
-                if x.parents:
-                    self._mark_unknown(f"the graph of {name}")
-
-    def compile_guard(self) -> Callable[[], bool]:
-        """A function that tells whether all that was recorded is unchanged."""
-        return _compile_guard(self._records)
+                saved = x.data, x.grad, x.label
+                self._records.append(Record(name, "({0}._data, {0}.grad, {0}.label) == {1}", x, saved))
+            self.unknown_names += [f"the graph of {name}" for name, x in self._values if x.parents]
+        self.is_current = guard.compile_guard(self._records)
 
     def describe_mutation(self) -> str | None:
         """After another call: what that call has changed, or may have."""
-        if self._iterator_name:
-            return f"it reads the iterator {self._iterator_name}"
-        changes = () if self.compile_guard()() else (x for x in self._records if not _compile_guard([x])())
+        if self._iterator_names:
+            return f"it reads the iterator {self._iterator_names[0]}"
+        changes = () if self.is_current() else (x for x in self._records if not guard.compile_guard([x])())
         return next((f"every call changes {record.name}, which it can also read" for record in changes), None)
 
-    def _add_record(self, name: str, comparison: str, owner: Any, saved: Any, key: Any = None) -> None:
-        self._records.append(Record(name, comparison, (owner, saved, key)))
-
-    def _mark_unknown(self, name: str) -> None:
-        self.unknown_name = self.unknown_name or name
-
-    def _mark_visited(self, x: Any, key: Any = None) -> bool:
+    def _mark_visited(self, x: Any, key: Any) -> bool:
         """Whether this is the first visit."""
         is_new = (id(x), key) not in self._visited
         self._visited[id(x), key] = x
         return is_new
 
+    def _add_reference(self, name: str, comparison: str, owner: Any, value: Any, key: Any) -> None:
+        """Record a variable or an attribute, and search its value."""
+        if self._mark_visited(owner, key):
+            self._records.append(Record(name, comparison, owner, value, key))
+            self._queue.append((name, value, False))
+
     def _visit_object(self, name: str, x: Any, is_private: bool) -> None:
-        if type(x) in _SCALAR_TYPES or x is MISSING or not self._mark_visited(x, is_private):
+        if type(x) in SCALAR_TYPES or x is MISSING or not self._mark_visited(x, is_private):
             return
-        if isinstance(x, (Value, Tracer)):
-            self._values += [(name, x)] if isinstance(x, Value) and not is_private else []
+        if isinstance(x, Value):
+            self._values += [] if is_private else [(name, x)]
+        elif isinstance(x, (Tracer, np.dtype, *GENERATOR_TYPES)):
+            pass
         elif isinstance(x, FunctionType):
             self._visit_function(name, x)
         elif isinstance(x, (type, ModuleType)) and _get_package(x) in _LIBRARIES:
-            if _get_package(x) not in _PURE_PACKAGES:
-                self._mark_unknown(name)
+            self.unknown_names += [] if _get_package(x) in _PURE_PACKAGES else [name]
         elif isinstance(x, ModuleType):
             self._modules.append((name, x))
         elif isinstance(x, type) and _is_plain_class(x):
             self._visit_class(x)
-        elif _is_plain_class(type(x)) and not isinstance(x, GENERATOR_TYPES):
+        elif _is_plain_class(type(x)):
             self._visit_instance(name, x, is_private)
         elif isinstance(x, BuiltinMethodType) and not isinstance(x.__self__, ModuleType | None):
             self._queue.append((name, x.__self__, False))
         elif isinstance(x, Iterator) and not isinstance(x, IOBase):
-            self._iterator_name = self._iterator_name or name
+            self._iterator_names.append(name)
         elif _is_pure_callable(x):
             self._names.add(x.__name__)
-        elif not isinstance(x, (*GENERATOR_TYPES, np.dtype)):
-            self._mark_unknown(f"{name} (of type {type(x).__name__})")
+        else:
+            self.unknown_names.append(f"{name} (of type {type(x).__name__})")
             if callable(x):  # the code under a decorator such as lru_cache has branches to compare
                 self._queue.append((name, getattr(x, "__dict__", {}).get("__wrapped__"), False))
 
     def _visit_function(self, name: str, function: FunctionType) -> None:
-        is_library, code = _get_package(function) in _LIBRARIES, function.__code__
-        if not is_library:
-            self._add_record(name, "{0}.__code__ is {1}", function, code)
+        package, codes = _get_package(function), [function.__code__]
+        if package not in _LIBRARIES:
+            self._records.append(Record(name, "{0}.__code__ is {1}", function, function.__code__))
             self._visit_attributes(name, function, False)
-        if id(code) not in self._code_ids:
+        if id(function.__code__) not in self._code_ids:
             return
-        if is_library:
+        for code in codes:
+            codes += [x for x in code.co_consts if isinstance(x, CodeType) and id(x) in self._code_ids]
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        for opname, variable, is_accumulator in (load for x in codes for load in _list_loads(x, id(x))):
+            if opname == "LOAD_DEREF":
+                with suppress(KeyError, ValueError):  # the cell is a local one, or is empty
+                    value = cells[variable].cell_contents
+                    if not (is_accumulator and type(value) in (int, float, list)):
+                        self._add_reference(variable, "{0}.cell_contents is {1}", cells[variable], value, 0)
+            elif package not in _LIBRARIES:
+                self._visit_global(function.__globals__, opname, variable, is_accumulator)
+        if package in _LIBRARIES:
             self._names.add(function.__name__)
-            if _get_package(function) not in _PURE_PACKAGES:
-                self._mark_unknown(name)
-        codes = [code]
-        for outer_code in codes:
-            codes += [x for x in outer_code.co_consts if isinstance(x, CodeType)]
-        loads = [load for x in codes if id(x) in self._code_ids for load in _list_loads(x, id(x))]
-        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
-        for opname, variable, is_accumulator in loads:
-            if opname == "LOAD_DEREF" and variable in cells:
-                comparison, owner = "{0}.cell_contents is {1}", cells[variable]
-                try:
-                    value = owner.cell_contents
-                except ValueError:
-                    continue
-            elif opname == "LOAD_DEREF" or is_library:
-                continue
-            else:
-                owner = sys.modules if opname == "IMPORT_NAME" else function.__globals__
-                value = owner.get(variable, MISSING)
-                comparison = "{2} not in {0}" if value is MISSING else "{0}[{2}] is {1}"
-                if opname == "IMPORT_NAME" and (value is MISSING or "." in variable):
-                    self._mark_unknown(f"the import of {variable}")
-                elif value is MISSING and variable in _IMPURE_BUILTINS:
-                    self._mark_unknown(f"the result of {variable}()")
-            if not (is_accumulator and type(value) in (int, float, list)) and self._mark_visited(
-                owner, variable
-            ):
-                self._add_record(variable, comparison, owner, value, variable)
-                self._queue.append((variable, value, False))
-        if not is_library:
-            self.codes += codes
-            self._names.update(*[x.co_names for x in codes])
-            for attribute in "__defaults__", "__kwdefaults__":
-                if defaults := getattr(function, attribute):
-                    self._add_record(name, f"{{0}}.{attribute} is {{1}}", function, defaults)
-                    self._queue.append((f"a default of {name}", defaults, False))
+            self.unknown_names += [] if package in _PURE_PACKAGES else [name]
+            return
+        self.codes += codes
+        self._names.update(*[code.co_names for code in codes])
+        for key in "__defaults__", "__kwdefaults__":
+            if defaults := getattr(function, key):
+                self._add_reference(f"a default of {name}", f"{{0}}.{key} is {{1}}", function, defaults, key)
+
+    def _visit_global(self, namespace: dict[str, Any], opname: str, name: str, is_accumulator: bool) -> None:
+        value = namespace.get(name, MISSING)
+        if opname == "IMPORT_NAME":
+            self.unknown_names += [] if name.partition(".")[0] in _PURE_PACKAGES else [f"the module {name}"]
+        elif value is MISSING and name in _IMPURE_BUILTINS:
+            self.unknown_names.append(f"the result of {name}()")
+        elif not (is_accumulator and type(value) in (int, float, list)):
+            comparison = "{2} not in {0}" if value is MISSING else "{0}[{2}] is {1}"
+            self._add_reference(name, comparison, namespace, value, name)
 
     def _visit_module(self, name: str, module: ModuleType) -> None:
         """A module holds much else, so only the attributes that the code names are followed."""
         if self._names & _REFLECTION_NAMES or "__getattr__" in vars(module):
-            self._mark_unknown(name)
+            self.unknown_names.append(name)
         for key in self._names & vars(module).keys():
-            if self._mark_visited(vars(module), key):
-                self._add_record(f"{name}.{key}", "{0}[{2}] is {1}", vars(module), vars(module)[key], key)
-                self._queue.append((f"{name}.{key}", vars(module)[key], False))
+            self._add_reference(f"{name}.{key}", "{0}[{2}] is {1}", vars(module), vars(module)[key], key)
 
     def _visit_class(self, cls: type) -> None:
-        self._queue += [(cls.__name__, base, False) for base in (*cls.__bases__, type(cls))]
+        name, generated_keys = cls.__name__, {"_abc_impl", *vars(cls).get("_fields", ())}
         members = {
-            key: x
+            f"{name}.{key}": x
             for key, x in vars(cls).items()
-            if (callable(x) or not key.endswith("__")) and key not in ("_abc_impl", *vars(cls).get("_fields", ()))
+            if (callable(x) or not key.endswith("__")) and key not in generated_keys
+            if type(x) is not MemberDescriptorType
+            if type(x) is not FunctionType or id(x.__code__) in self._code_ids
         }
-        comparison = _select_comparison("{0}.__dict__.values()", members.values())
-        self._add_record(cls.__name__, comparison, cls, [*vars(cls).values()])
-        for key, x in members.items():
-            is_unused = isinstance(x, FunctionType) and id(x.__code__) not in self._code_ids
-            if not is_unused and type(x) is not MemberDescriptorType:
-                self._queue.append((f"{cls.__name__}.{key}", x, False))
+        view, items = "{0}.__dict__.values()", [*vars(cls).values()]
+        self._records.append(guard.record_items(name, cls, view, members.values(), items))
+        self._queue += [(key, x, False) for key, x in members.items()]
+        self._queue += [(name, base, False) for base in (*cls.__bases__, type(cls))]
 
     def _visit_instance(self, name: str, x: Any, is_private: bool) -> None:
-        if _get_package(type(x)) not in _PURE_PACKAGES:
+        if _get_package(type(x)) not in _LIBRARIES:
             self._queue.append((name, type(x), False))
         if type(x).__dictoffset__:
             self._visit_attributes(name, x, is_private)
         for key in _list_members(type(x)):
-            self._queue.append((name, value := getattr(x, key, MISSING), is_private))
-            if not is_private:
-                self._add_record(f"{name}.{key}", "getattr({0}, {2}, MISSING) is {1}", x, value, key)
-        if isinstance(x, np.ndarray):
-            self._record_array(name, x)
-            self._visit_items(name, "", x, x.ravel().tolist() if x.dtype.hasobject else [], is_private)
-        elif isinstance(x, (dict, frozendict)):
-            self._visit_items(name, "{0}", x, [*x], is_private)
-            self._visit_items(name, "{0}.values()", x, [*x.values()], is_private)
-        elif isinstance(x, _SEQUENCE_TYPES):
-            self._visit_items(name, "{0}", x, [*x], is_private)
+            self._add_reference(name, "getattr({0}, {2}, MISSING) is {1}", x, getattr(x, key, MISSING), key)
+        if isinstance(x, np.ndarray) and x.dtype == object:
+            self._visit_items(name, x, "{0}.flat", [*x.flat], is_private)
+        elif isinstance(x, np.ndarray):
+            self._records.append(guard.record_array(name, x))
+        elif isinstance(x, _CONTAINERS):
+            self._visit_items(name, x, "{0}", [*x], is_private)
+        if isinstance(x, (dict, frozendict)):
+            self._visit_items(name, x, "{0}.values()", [*x.values()], is_private)
 
     def _visit_attributes(self, name: str, x: Any, is_private: bool) -> None:
-        attributes = dict(vars(x))
-        if not is_private and _can_compare_values(attributes.values()):
-            self._add_record(name, "{0}.__dict__ == {1}", x, attributes)
+        if not is_private and (items := [*vars(x).values()]):
+            self._records.append(guard.record_items(name, x, "{0}.__dict__.values()", items, items))
         elif not is_private:
-            self._add_record(name, _SAME_ITEMS.format(view="{0}.__dict__.values()"), x, [*attributes.values()])
-        self._queue += [(f"{name}.{key}", value, is_private) for key, value in attributes.items()]
+            self._records.append(Record(name, "not {0}.__dict__", x, None))
+        self._queue += [(f"{name}.{key}", value, is_private) for key, value in vars(x).items()]
 
-    def _visit_items(self, name: str, view: str, container: Any, items: list[Any], is_private: bool) -> None:
-        if not is_private and not isinstance(container, (tuple, frozenset, frozendict, np.ndarray)):
-            comparison = _select_comparison(view, items)
-            if type(container) is list:  # it needs no copy
-                comparison = comparison.replace("[*{0}]", "{0}")
-            self._add_record(name, comparison, container, items)
-        if set(map(type, items)) - _SCALAR_TYPES - ({Value} if is_private else set()):
+    def _visit_items(self, name: str, owner: Any, view: str, items: list[Any], is_private: bool) -> None:
+        if not is_private and not isinstance(owner, (tuple, frozenset, frozendict)):
+            self._records.append(guard.record_items(name, owner, view, items, items))
+        if set(map(type, items)) - SCALAR_TYPES - ({Value} if is_private else set()):
             self._queue += [(name, x, is_private) for x in items]
-
-    def _record_array(self, name: str, array: Any) -> None:
-        array_bytes = np.ndarray.tobytes(array)  # of an array of objects, their addresses
-        is_large = array.nbytes > _MAX_COPIED_BYTE_COUNT and array.flags.c_contiguous
-        # `startswith` reads the buffer in place.
-        comparison = (
-            "{1}.startswith({0})" if is_large and array.dtype.kind in "biuf" else "tobytes({0}) == {1}"
-        )
-        self._add_record(name, comparison + " and {0}.shape == {2}", array, array_bytes, array.shape)
-
-
-def _can_compare_values(items: Iterable[Any]) -> bool:
-    """Whether ==, which is much faster than a loop over `is`, can miss no replacement of one of `items`."""
-    types: set[Any] = set(map(type, items)) - _SCALAR_TYPES - {Value, list, tuple}
-    return all(cls.__eq__ is object.__eq__ for cls in types)
-
-
-def _select_comparison(view: str, items: Iterable[Any]) -> str:
-    return f"[*{view}] == {{1}}" if _can_compare_values(items) else _SAME_ITEMS.format(view=view)
 
 
 def _get_package(x: Any) -> str:
@@ -302,64 +234,30 @@ def _is_pure_callable(x: Any) -> bool:
 def _is_plain_class(cls: type) -> bool:
     """Whether instances hide no state: each base is on the list, or is written in Python and may be pure."""
     return all(
-        base in _PLAIN_CLASSES
-        or (
-            not {"__firstlineno__", "__slots__"}.isdisjoint(vars(base))
-            and _get_package(base) not in _LIBRARIES - _PURE_PACKAGES
-        )
-        for base in cls.__mro__
+        not {"__firstlineno__", "__slots__"}.isdisjoint(vars(base))
+        and _get_package(base) not in _LIBRARIES - _PURE_PACKAGES
+        for base in set(cls.__mro__) - _PLAIN_CLASSES
     )
 
 
 @lru_cache(maxsize=256)
-def _list_members(cls: type) -> list[str]:
-    """The slots of an instance, or the parts of a wrapper such as a bound method or a partial."""
-    members = (
-        x
-        for base in cls.__mro__
-        if _get_package(base) != "nn"
-        for x in vars(base).values()
-        if type(x) is MemberDescriptorType
-    )
-    return [x.__name__ for x in members if x.__name__ not in ("__dict__", "__doc__", "__vectorcalloffset__")]
+def _list_members(cls: type) -> set[str]:
+    """The slots of an instance, other than nn's own, or the parts of a wrapper such as a bound method."""
+    attributes = (x for base in cls.__mro__ if _get_package(base) != "nn" for x in vars(base).values())
+    names = {x.__name__ for x in attributes if type(x) is MemberDescriptorType}
+    return names - {"__dict__", "__doc__", "__vectorcalloffset__"}
 
 
 @lru_cache(maxsize=1024)
 def _list_loads(code: CodeType, code_id: int) -> list[tuple[str, str, bool]]:
     """(opname, name, is_accumulator) for each load of a global, a cell or a module.
 
-    An accumulator, as in `count += 1` or `log.append(x)`, cannot affect the result.
+    A load in `count += 1` or `log.append(x)` is of an accumulator, and cannot affect the result.
     """
-    steps = [(x.opname, x.argval, x.argrepr) for x in dis.get_instructions(code)]
-    return [
-        (
-            opname,
-            name,
-            steps[k + 1][:2] == ("LOAD_ATTR", "append")
-            or [x[2] for x in steps[k + 2 : k + 4]] == ["+=", name],
-        )
-        for k, (opname, name, _) in enumerate(steps)
-        if opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME")
-    ]
-
-
-def _compile_guard(records: Sequence[Record]) -> Callable[[], bool]:
-    """One generated expression, since it runs before each call. Its source holds no user's text."""
-    namespace: dict[str, Any] = {"MISSING": MISSING, "is_": is_, "tobytes": np.ndarray.tobytes}
-
-    def add_variable(value: Any) -> str:
-        namespace[name := f"v{len(namespace)}"] = value
-        return name
-
-    operands_by_comparison, terms = defaultdict(list), []
-    for record in records:
-        operands_by_comparison[record.comparison].append(record.operands)
-    for comparison, triples in operands_by_comparison.items():
-        if len(triples) <= _MAX_INLINED_COUNT:
-            terms += [comparison.format(*map(add_variable, triple)) for triple in triples]
-        else:
-            terms.append(f"all({comparison.format(*'abc')} for a, b, c in {add_variable(triples)})")
-    # A variable may have been deleted, or a number replaced by an array, whose == has no truth value.
-    expression = " and ".join(terms) or "True"
-    exec(f"def is_current():\n try: return {expression}\n except Exception: return False", namespace)
-    return namespace["is_current"]  # type: ignore[no-any-return]
+    instructions, loads = list(dis.get_instructions(code)), []
+    for k, load in enumerate(instructions):
+        if load.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME"):
+            is_appended = (instructions[k + 1].opname, instructions[k + 1].argval) == ("LOAD_ATTR", "append")
+            is_incremented = [x.argrepr for x in instructions[k + 2 : k + 4]] == ["+=", load.argval]
+            loads.append((load.opname, load.argval, is_appended or is_incremented))
+    return loads

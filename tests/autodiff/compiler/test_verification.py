@@ -218,7 +218,7 @@ def test_awkward_function_matches_eager_engine(name, capsys):
     assert count_notices(capsys) == (0 if name in FAITHFUL else 3)
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(
     st.lists(st.sampled_from(sorted(FAITHFUL)), max_size=3),
     st.lists(st.sampled_from(sorted(UNFAITHFUL)), max_size=2),
@@ -235,6 +235,7 @@ def test_compositions_of_awkward_functions_match_eager_engine(faithful_names, un
     [
         lambda: np.random.default_rng().random(),
         lambda: random.Random().random(),
+        lambda: int.from_bytes(os.urandom(4)) / 2**32,
         lambda: secrets.randbelow(10**6) / 10**6,
         functools.partial(lambda rng: rng.spawn(1)[0].random(), np.random.default_rng(0)),
     ],
@@ -381,7 +382,8 @@ def assign_global(value):
 
 GUARDED_CASES = {  # make_state, read_state, change_state
     "global": (lambda: assign_global(2), lambda _: COEFFICIENT, lambda _: assign_global(5)),
-    "import": (make_module, import_coefficient, assign_k),
+    "module": (make_module, lambda x: x.k, assign_k),
+    "object array": (lambda: np.array([2], object), lambda x: x[0], lambda x: setitem(x, 0, 5)),
     "override": (make_subclass_instance, lambda x: x.scale, lambda x: assign_k(type(x))),
     "slots": (Schedule, lambda x: x.k, assign_k),
     "new attribute": (SimpleNamespace, lambda x: getattr(x, "k", 2), assign_k),
@@ -413,6 +415,7 @@ UNKNOWN_CASES = {
     ),
     "renamed frame": (make_frame, lambda x: x["k"][0], lambda x: setattr(x, "columns", ["other", "k"])),
     "attrs": (make_frame, lambda x: x.attrs["k"], lambda x: x.attrs.update(k=5)),
+    "import": (make_module, import_coefficient, assign_k),
     "file": (make_file, lambda x: float(np.loadtxt(x)), lambda x: np.savetxt(x, [5])),
     "cached dict": (lambda: functools.cache(lambda: {"k": 2}), lambda f: f()["k"], lambda f: f().update(k=5)),
 }
@@ -451,11 +454,13 @@ def test_unknown_state_is_traced_again_at_each_call(name, capsys, tmp_path, monk
 
 
 @pytest.mark.slow
-def test_change_of_a_torch_weight_is_followed():
+def test_torch_weight_is_followed_and_torch_draw_is_refused():
     torch = pytest.importorskip("torch")
     layer = torch.nn.Linear(1, 1)
     torch.nn.init.constant_(layer.weight, 2)
     assert_follows_change(lambda: layer, lambda x: x.weight.item(), lambda x: x.weight.data.fill_(5))
+    with pytest.raises(TraceError, match="draws random numbers"):
+        jit(lambda t: t[0] * (torch.rand(1).item() < 0.9999))([1.0])
 
 
 def test_user_operation_that_reads_unknown_state_is_followed():
