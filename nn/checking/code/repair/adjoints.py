@@ -3,6 +3,7 @@
 Each is known only by its dot products with three fixed directions, which identify it up to a factor.
 """
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection
@@ -30,9 +31,10 @@ def _get_directions(size: int) -> np.ndarray:
 
 @dataclass(eq=False)
 class Adjoint:
-    """The true gradient for the forward variable or the parameter `name`."""
+    """The true gradient for the forward variable or the parameter `name`, which holds `value`."""
 
     name: str
+    value: np.ndarray
     projections: np.ndarray
 
 
@@ -48,25 +50,29 @@ class AdjointTable:
     ) -> None:
         self._model, self._tracer, self._point = model, tracer, point
         self._adjoints: defaultdict[int, list[Adjoint]] = defaultdict(list)  # by size
-        self.names: set[str] = set()
-        shapes: defaultdict[SourceStatement, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        values: defaultdict[SourceStatement, dict[int, np.ndarray]] = defaultdict(dict)
 
-        def record_shape(statement: SourceStatement, execution: int, value: Any) -> Any:
+        def record_value(statement: SourceStatement, execution: int, value: Any) -> Any:
             if statement in forward_statements and isinstance(value, np.ndarray) and is_float_value(value):
-                shapes[statement][execution] = value.shape
+                values[statement][execution] = np.array(value)
             return value
 
-        with tracer.trace_calls(on_value=record_shape):
+        with tracer.trace_calls(on_value=record_value):
             model.compute_loss(point)
-        for statement, shape_by_execution in shapes.items():
+        for statement, value_by_execution in values.items():
             # A backward pass starts at the first example, but at the last layer or time step.
-            executions = list(shape_by_execution)
+            executions = list(value_by_execution)
             for execution in {*executions[:MAX_EXECUTIONS], *executions[-MAX_EXECUTIONS:]}:
                 self._add_adjoint(
-                    statement.assigned_name, shape_by_execution[execution], (statement, execution)
+                    statement.assigned_name, value_by_execution[execution], (statement, execution)
                 )
-        for name, values in point.items():
-            self._add_adjoint(name, values.shape, None)
+        for name, value in point.items():
+            self._add_adjoint(name, value, None)
+
+    def find_variable(self, name: str, value: Any) -> set[Adjoint]:
+        """The adjoints of the forward arrays that have this name or, under any name, this value."""
+        adjoints = itertools.chain(*self._adjoints.values())
+        return {x for x in adjoints if x.name == name or np.array_equal(x.value, value)}
 
     def find_matches(self, array: np.ndarray) -> dict[Adjoint, float]:
         """The adjoints of which `array`, or its transpose, is a multiple, each with the factor."""
@@ -79,26 +85,23 @@ class AdjointTable:
                     matches[adjoint] = product / norm / norm
         return matches
 
-    def _add_adjoint(
-        self, name: str, shape: tuple[int, ...], site: tuple[SourceStatement, int] | None
-    ) -> None:
+    def _add_adjoint(self, name: str, value: np.ndarray, site: tuple[SourceStatement, int] | None) -> None:
         """Measure the adjoint of one execution of a statement, or else of the parameter `name`."""
 
         def compute_loss(offset: np.ndarray) -> float:
-            def add_offset(statement: SourceStatement, execution: int, value: Any) -> Any:
-                return value + offset if (statement, execution) == site else value
+            def add_offset(statement: SourceStatement, execution: int, result: Any) -> Any:
+                return result + offset if (statement, execution) == site else result
 
             changes = {} if site else {name: self._point[name] + offset}
             with self._tracer.trace_calls(on_value=add_offset):
                 return self._model.compute_loss(self._point | changes)
 
-        if (size := math.prod(shape)) < 2:  # every number is a multiple of any other
+        if (size := value.size) < 2:  # every number is a multiple of any other
             return
-        offsets = _STEP * _get_directions(size).reshape(3, *shape)
+        offsets = _STEP * _get_directions(size).reshape(3, *value.shape)
         try:
             projections = np.array([compute_loss(x) - compute_loss(-x) for x in offsets]) / (2 * _STEP)
         except Exception:  # an array such as a mask may not tolerate an offset
             return
         if np.isfinite(projections).all() and projections.any():
-            self._adjoints[size].append(Adjoint(name, projections))
-            self.names.add(name)
+            self._adjoints[size].append(Adjoint(name, value, projections))

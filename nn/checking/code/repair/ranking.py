@@ -4,6 +4,7 @@ import ast
 import contextlib
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from autodiff.trees import map_tree
 from nn.checking.code.names import ACTIVATION_NAME, DERIVATIVE_NAME
 from nn.checking.code.oracle.parameters import Arrays
+from nn.checking.code.oracle.snapshot import view_as_array
 from nn.checking.code.oracle.user_model import UserModel
 from nn.checking.code.repair.adjoints import MAX_EXECUTIONS, Adjoint, AdjointTable
 from nn.checking.code.repair.costs import Cost
@@ -59,6 +61,7 @@ class StatementRanking:
         self.gradient: Arrays | None = None
         self._float_statements: set[SourceStatement] = set()
         self._arrays: defaultdict[SourceStatement, list[np.ndarray]] = defaultdict(list)  # the first values
+        self._differentiated: dict[SourceStatement, tuple[str, Any]] = {}  # for dAL = …, AL and its value
         self._completion_counts: Counter[SourceStatement] = Counter()
         with tracer.trace_calls(self._record_scope, self._record_value), contextlib.suppress(Exception):
             self.gradient = compute_gradient()
@@ -85,6 +88,8 @@ class StatementRanking:
         self._verify_derivative_functions()
 
     def _record_scope(self, statement: SourceStatement, execution: int, variables: dict[str, Any]) -> None:
+        if execution == 0 and (match := re.fullmatch(r"d_?(\w+)", statement.assigned_name)):
+            self._differentiated[statement] = match[1], view_as_array(variables.get(match[1]))
         if execution < 2:  # the second pass of a loop also sees what the first one bound
             self.scopes[statement] = StatementScope(statement, variables, self.scopes.get(statement))
 
@@ -178,11 +183,11 @@ class StatementRanking:
         for statement in filter(self.costs.__contains__, self._arrays):
             matches = [table.find_matches(array) for array in self._arrays[statement]]
             factors = {adjoint: factor for match in matches for adjoint, factor in match.items()}
-            variable = statement.assigned_name.removeprefix("d").removeprefix("_")
-            is_named = variable != statement.assigned_name and variable in table.names - {""}
+            name_and_value = self._differentiated.get(statement)
+            named_adjoints = table.find_variable(*name_and_value) if name_and_value else set()
             is_new = not factors.keys() <= computed
             computed |= factors.keys()
-            if is_named and all(adjoint.name != variable for adjoint in factors):
+            if named_adjoints and named_adjoints.isdisjoint(factors):
                 explains_all = wrong_names <= self.influences.get(statement, set())
                 if explains_all and not self.first_mismatch and _is_last_assignment(statement):
                     # With dAL = AL - Y, dropping a later derivative would only mask the bug.

@@ -61,6 +61,8 @@ def replace_references(context: EditContext) -> Iterator[Edit]:
             for group in [x for x in edits if not x.is_structural], edits:
                 if len(group) > 1:
                     yield context.merge_edits(cost, group)
+            if other_type and len(other_type.shape) == 2:
+                yield from (context.replace_node(x, cost + Cost.TRANSPOSE, f"{other}.T") for x in replaced)
 
 
 def change_operators(context: EditContext) -> Iterator[Edit]:
