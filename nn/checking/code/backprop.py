@@ -55,8 +55,15 @@ def check_backprop(
     `fn(thetas, X, Y, lam)` gets a list of Θ matrices and a row of X and Y for each example. It returns
     `(J, grads)`, with grads as a list of matrices or unrolled column by column. The course's
     `fn(nn_params, input_layer_size, hidden_layer_size, num_labels, X, y, lam)` works too, unchanged.
-    Give `sizes` if your code is written for one shape of network, and `lam=0` if it has no λ.
-    `answers=False` withholds the right formulas and the fix. `timeout` bounds the search for the line.
+    That may unroll by column or by row, and take labels from 0, from 1 or one-hot. Either form may expect a
+    column of ones in X, and may leave out lam. Numbers must agree to 2e-6 of each matrix's largest entry.
+
+    sizes                     for code that is written for one shape; by default several shapes are tried
+    activation, output, loss  the network that the code is meant for
+    lam                       the λ to try beside 0, by default 1.7; give 0 if the code ignores its λ
+    notation                  the notation of the report
+    answers                   False withholds the right formulas, the right numbers and the fix
+    timeout                   cuts the search for the line short; 0 skips it. The search needs a right J.
     """
     notation, timeout = resolve_notation(notation), validate_nonnegative_float(timeout, "timeout")
     with isolate_user_code(), StateSnapshot(None, [fn]).protect_state():

@@ -130,8 +130,7 @@ class HarnessSearch:
             "example_count": 1 if layout.example_axis is None else EXAMPLE_COUNT,
         }
         self.request.override_globals({role: values[role] for role in OVERRIDDEN_ROLES})
-        np.random.seed(0)
-        random.seed(0)
+        _seed_generators()
         with self._record_failure(_CONSTRUCTION):
             instance = self._construct_instance(constructor, values)
             return Harness(self.request, instance, layout, values, pipeline=self.pipeline)
@@ -189,11 +188,12 @@ class HarnessSearch:
 
     def _probe_backward(self, harness: Harness) -> bool:
         """Keep `harness` if its pipeline changes the outputs or returns a gradient."""
-        outputs = harness.compute_outputs()[0]
+        outputs = _compute_seeded_outputs(harness)
+        _seed_generators()
         result = harness.run_backward()
         if not harness.uses_targets():
             raise UnsupportedCodeError(f"it is not clear how {self.pipeline[0]} gets the targets")
-        new_outputs = harness.compute_outputs()[0]
+        new_outputs = _compute_seeded_outputs(harness)
         harness.is_step = not np.array_equal(outputs, new_outputs)
         arrays = [new_outputs] if harness.is_step else [array for _, _, array in walk_arrays(result)]
         may_return_gradient = len(self.pipeline) == 1 and not has_function_role(self.pipeline[0], "train")
@@ -204,6 +204,16 @@ class HarnessSearch:
             self._fingerprints.add(fingerprint)
             self.harnesses.append(harness)
         return True
+
+
+def _seed_generators() -> None:
+    np.random.seed(0)
+    random.seed(0)
+
+
+def _compute_seeded_outputs(harness: Harness) -> Array:
+    _seed_generators()  # dropout would pass for a change of the weights
+    return harness.compute_outputs()[0]
 
 
 def _may_be_bug(harness: Harness, error: Exception) -> bool:

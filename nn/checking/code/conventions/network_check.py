@@ -199,8 +199,9 @@ def _judge_outcomes(outcomes: list[_Outcome], simplest_harnesses: list[Harness])
     if decision := _judge_with_update(ranked) or _judge_stored_gradient(closest):
         return decision
     if not closest.wrong_kinds:
-        causes = (x.cause for x in closest.verdict.results.values() if x.status == "unknown")
-        return Decision("unknown", closest, closest.verdict.doubt or "; ".join(dict.fromkeys(causes)))
+        causes = {closest.verdict.results[name].cause: name for name in closest.verdict.list_names("unknown")}
+        reason = "; ".join(f"{name}: {cause}" for cause, name in causes.items())
+        return Decision("unknown", closest, closest.verdict.doubt or reason)
     is_negated = closest.wrong_kinds == {"sign"} and not closest.verdict.list_names("right")
     if is_negated and not closest.harness.is_step and may_add_gradient(closest.harness.request):
         return Decision("unknown", closest, NEGATIVE_GRADIENT)

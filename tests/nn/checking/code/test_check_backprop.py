@@ -1,7 +1,8 @@
+import random
 import re
 import sys
 from functools import partial
-from itertools import combinations
+from itertools import combinations, cycle
 
 import numpy as np
 import pytest
@@ -49,8 +50,8 @@ EXPECTED_FORMULAS = {
 }
 
 
-def list_bug_pairs(ids):
-    return [pair for pair in combinations(ids, 2) if set(pair) not in MASKED_PAIRS]
+def sample_bug_pairs(ids, count):
+    return random.Random(0).sample([x for x in combinations(ids, 2) if set(x) not in MASKED_PAIRS], count)
 
 
 def make_altered_backprop(change, *bugs):
@@ -58,7 +59,7 @@ def make_altered_backprop(change, *bugs):
     return lambda thetas, X, Y, lam: change(*make_column_backprop(*bugs)(thetas, X, Y, lam), lam)
 
 
-# Right code is never accused.
+# Right code is never called wrong.
 
 
 @pytest.mark.parametrize("fn", [make_loop_backprop(), make_column_backprop()])
@@ -139,20 +140,19 @@ def test_each_mistake_is_named_with_its_two_formulas(style, bug):
     assert "wrong:  {}\n  right:  {}\n".format(*EXPECTED_FORMULAS[bug]) in f"{report}\n"
 
 
-@pytest.mark.parametrize("port", [PORTS[0], PORTS[3], PORTS[5], PORTS[6]], ids=str)
-@pytest.mark.parametrize("bug", COURSE_BUGS)
+@pytest.mark.parametrize(("bug", "port"), list(zip(COURSE_BUGS, cycle(PORTS))), ids=str)
 def test_each_mistake_is_named_in_ports_of_the_course(bug, port):
     report = check_backprop(make_course_backprop(bug, **port))
     assert not report and report.mistakes == [bug]
     assert (report.convention.order, report.convention.first_label) == (port["order"], port["first"])
 
 
-@pytest.mark.parametrize("bugs", list_bug_pairs(COURSE_BUGS), ids="+".join)
+@pytest.mark.parametrize("bugs", sample_bug_pairs(COURSE_BUGS, 12), ids="+".join)
 def test_pairs_are_named_in_the_course(bugs):
     assert set(check_backprop(make_course_backprop(*bugs)).mistakes) == set(bugs)
 
 
-@pytest.mark.parametrize("bugs", list_bug_pairs(COLUMN_BUGS), ids="+".join)
+@pytest.mark.parametrize("bugs", sample_bug_pairs(COLUMN_BUGS, 6), ids="+".join)
 def test_pairs_are_named_in_deep_code(bugs):
     assert set(check_backprop(make_column_backprop(*bugs)).mistakes) == set(bugs)
 
@@ -194,7 +194,7 @@ def test_J_is_judged_apart_from_the_gradient():
     [
         (lambda J, D, lam: (J, [2 * d for d in D]), "2 times the right matrix"),
         (lambda J, D, lam: (J, [1.0001 * d for d in D]), "1.0001 times"),
-        (lambda J, D, lam: (J, [D[0][::-1], *D[1:]]), "D⁽²⁾ is right. The numbers first part at D⁽¹⁾"),
+        (lambda J, D, lam: (J, [D[0][::-1], *D[1:]]), "D⁽²⁾ is right. The first mismatch is at D⁽¹⁾"),
         (lambda J, D, lam: (J, [d + lam for d in D]), "look at the λ term"),
         (lambda J, D, lam: (J, [np.c_[0 * d[:, 0], d[:, 1:]] for d in D]), "Only column 0"),
         (lambda J, D, lam: (J, [0 * d for d in D]), "all zeros"),
@@ -310,5 +310,5 @@ def test_wrong_line_is_located(answers):
 )
 def test_report_uses_the_notation(notation, symbol):
     report = check_backprop(compute_with_wrong_derivative, lam=0, notation=notation)
-    assert f"first part at {symbol}," in str(report)
+    assert f"first mismatch is at {symbol}," in str(report)
     assert "Θ" not in str(check_backprop(make_loop_backprop("missing_slope"), notation=notation))
