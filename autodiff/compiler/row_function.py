@@ -97,7 +97,7 @@ class RowFunction(ABC):
         return [graph, trace_function(self.penalty, parameter_count, [])] if self.penalty else [graph]
 
     def plan_program(self, graphs: list[ScalarGraph]) -> Program:
-        return Program(*graphs[:2], gradient=self.has_gradient, table=self.is_table)
+        return Program(graphs[0], graphs[1] if self.penalty else None, self.has_gradient, self.is_table)
 
     def _add_retracing(
         self, trace: VerifiedTrace, parameter_count: int, widths: list[int]

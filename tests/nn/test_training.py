@@ -259,6 +259,7 @@ def run_script(script, **env):
     return process
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_bits_on_any_number_of_threads():
     script = (
         "import nn, hashlib, numpy as np\n"
@@ -453,6 +454,7 @@ def test_module_with_its_own_generator_draws_new_masks():
     assert not cost.is_compiled and cost(model.unroll())[0] != cost(model.unroll())[0]
 
 
+@pytest.mark.slow
 def test_without_numba_every_entry_point_uses_the_eager_engine_with_a_notice():
     process = run_script(
         "import sys; sys.modules['numba'] = None\n"

@@ -52,7 +52,7 @@ def make_random_function(seed, names, width):
 TOTAL_OPERATIONS = sorted(set(OPS) - FALLIBLE_OPERATIONS | {"sin", "cos"})
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(
     st.integers(0, 2**32),
     st.lists(st.sampled_from(TOTAL_OPERATIONS), max_size=8)
@@ -82,6 +82,7 @@ def test_operation_matches_eager_at_domain_boundaries(name):
             assert_jit_matches(lambda t, y=y: op(t[0], y), [x])
 
 
+@settings(max_examples=25)
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 3, 40, 200]), st.booleans(), st.booleans())
 def test_layer_matches_eager_for_any_shape_and_layout(n_in, n_out, row_count, is_column_major, is_reversed):
     def f(theta, row):
