@@ -47,7 +47,7 @@ _BY_ROW, _BY_COLUMN = Text('D.ravel(order="C")'), Text('D.ravel(order="F")')
 
 MISTAKES = {
     "transposed_theta": Mistake(
-        "δ goes back through the weights the wrong way round, which runs only where their matrix is square",
+        "δ goes back through the weights the wrong way round",
         equate(_delta, _theta @ _next_delta * make_g_prime(_z)),
         _HIDDEN_RULE,
     ),
@@ -65,7 +65,7 @@ MISTAKES = {
         _OUTPUT_RULE,
     ),
     "wrong_bias_entry": Mistake(
-        "the last entry is dropped, but the bias unit's is the first",
+        "the last entry is dropped in place of the bias's, so each unit gets its neighbour's",
         make_slice(_theta.T @ _next_delta, ":-1"),
         make_slice(_theta.T @ _next_delta, "1:"),
     ),
