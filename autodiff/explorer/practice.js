@@ -58,9 +58,9 @@ function showNextHint() {
 // Moves the focus to the first control in use, so that typing and Enter are enough.
 function updatePractice(changes) {
   updateState(changes);
+  getElement("panel").scrollIntoView({ block: "nearest" });
   ["answer", "submit", "next-problem", "repeat"].map(getElement).find((control) => control.checkVisibility()).focus();
   getElement("answer").select();
-  getElement("panel").scrollIntoView({ block: "nearest" });
 }
 
 // Shows `text`, or a question mark, where the picture has the number that is asked for.
@@ -94,13 +94,15 @@ function renderSummary() {
   const steps = listSteps().slice(1, -1);
   const countUnaided = (group) => group.filter((step) => !getAttempt(step).neededHelp).length;
   const rows = [...Map.groupBy(steps, (step) => getPanel(step).title)].map(([title, group]) => {
-    const causes = [...new Set(group.flatMap((step) => getAttempt(step).causes))];
-    const help = countUnaided(group) < group.length ? ["needed help", ...causes].join("; ") : "";
+    const help = countUnaided(group) < group.length ? "needed help" : "";
     return `<tr><td>${title}<td>${countUnaided(group)}&nbsp;of&nbsp;${group.length}<td class="wrong">${help}`;
   });
+  const causes = [...new Set(steps.flatMap((step) => getAttempt(step).causes))].map((cause) => `<li>${cause}`);
+  const mistakes = causes.length ? `<p>Mistakes to watch for:</p><ul>${causes.join("")}</ul>` : "";
   const isLast = model.problem === listProblems().at(-1);
   const total = `You got ${countUnaided(steps)} of ${steps.length} at the first try, with no hint.`;
-  setHtml("summary", `<p>${total} ${isLast ? "That was the last problem." : ""}</p><table>${rows.join("")}</table>`);
+  if (isLast) setHtml("title", "Finished: that was the last problem");
+  setHtml("summary", `<p>${total}</p><table>${rows.join("")}</table>${mistakes}`);
   setHtml("repeat", pages.length > listProblems().length ? "Again, with other numbers" : "Start over");
   getElement("next-problem").hidden = isLast;
 }

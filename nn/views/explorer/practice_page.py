@@ -27,7 +27,7 @@ _KINDS = {
     "D": ("Gradient", "Gradient", "How fast does the cost change with the marked weight?"),
     "theta": ("Update", "Update", "What is the marked weight after one step of gradient descent?"),
 }
-_LEGEND = "Lines show the weights: blue is positive and orange negative."
+_LEGEND = "Lines show the weights: blue +, orange −."
 _INSTRUCTION = "Work out each number with a calculator, to three significant digits. If stuck, take a hint."
 
 
@@ -69,7 +69,8 @@ class PracticePageBuilder:
             units = [(l, j, 0) for j in diagram.visible_units.get(l, [0])]  # a loss and J have no unit
             indices = [w for w in diagram.weights if w[0] == l] if quantity in WEIGHT_QUANTITIES else units
             steps += [self._build_step(quantity, example.row, *index) for index in indices]
-        texts = example.format_all_numbers() | {"caption": example.format_caption(False)}
+        caption = f"The boxes show <strong>example {example.row}</strong>."
+        texts = example.format_all_numbers() | {"caption": caption if self.p.m > 1 else ""}
         for step in reversed(steps):
             texts.pop(step.asked_id, None)
             step.temporary_texts = dict(texts)

@@ -84,11 +84,11 @@ def work_problem(page, p, lr=None, makes_mistakes=False):
         assert page.get_text("#answer-name") == f"{name} ="
         for phrase, x in mistakes.items() if makes_mistakes else ():
             if not math.isclose(x, answer, rel_tol=0.03):
-                page.submit_text(f"{x:.4g}")
+                page.submit_text(f"{x:#.4g}")
                 assert phrase in page.get_text("#feedback"), (name, x)
                 named.add(phrase)
-        page.submit_text(f"{answer:.3g}")
-    assert page.get_text("#title") == "Finished"
+        page.submit_text(f"{answer:#.3g}")
+    assert page.get_text("#title").startswith("Finished")
     return named
 
 
@@ -97,7 +97,7 @@ def work_course(page, seed):
     for index, (sizes, examples, lam) in enumerate(COURSE):
         p = nn.make_exercise(sizes, [seed, index], examples=examples, lam=lam, loss="squared_error")
         named |= work_problem(page, p, makes_mistakes=True)
-        assert ("last problem" in page.get_text("#summary")) == (index == 4)
+        assert ("last problem" in page.get_text("#title")) == (index == 4)
         page.press_keys("Enter")
     return named
 
