@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import sys
 import threading
+from contextlib import suppress
 from functools import cache
 from html import escape
 from importlib.metadata import distribution
@@ -20,7 +22,7 @@ _graphviz_lock = threading.Lock()  # Graphviz has global state
 
 _FONT_CONFIGURATION = """<fontconfig>
   <dir>{}</dir> <dir>/usr/share/fonts</dir> <dir>/usr/local/share/fonts</dir> <dir prefix="xdg">fonts</dir>
-  <dir>~/.fonts</dir> <dir>/System/Library/Fonts</dir> <cachedir prefix="xdg">fontconfig</cachedir>
+  <dir>~/.fonts</dir> <cachedir prefix="xdg">fontconfig</cachedir>
 </fontconfig>"""
 
 
@@ -48,7 +50,8 @@ class Drawing:
     def render(self, file_format: str) -> bytes:
         """The picture in one of Graphviz's output formats, such as "png" or "pdf"."""
         with _graphviz_lock:
-            _load_fonts()
+            if sys.platform == "linux":  # other systems always have fonts, and their own ways to find them
+                _load_fonts()
             graph = pygraphviz.AGraph(string=self.graph.source)
             engine = graph.graph_attr.get("layout") or self.graph.engine
             if engine == "dot":
@@ -76,8 +79,8 @@ def _load_fonts() -> None:
 
     Left to start by itself, it would also read settings that are newer than it is, and warn on stderr.
     """
-    library = ctypes.CDLL(pygraphviz._graphviz.__file__)
-    if hasattr(library, "FcConfigCreate"):  # on Windows, Graphviz finds fonts without Fontconfig
+    with suppress(OSError, AttributeError, ImportError):  # Graphviz then starts with its default settings
+        library = ctypes.CDLL(pygraphviz._graphviz.__file__)
         directory = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
         library.FcConfigCreate.restype = ctypes.c_void_p
         configuration = ctypes.c_void_p(library.FcConfigCreate())

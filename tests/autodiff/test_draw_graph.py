@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import graphviz
 import pytest
@@ -323,6 +324,7 @@ def test_ipython_renders_and_stores_one_image(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Fontconfig")
 def test_png_uses_bundled_font_and_writes_nothing_to_stderr(tmp_path):
     code = (
         "import re, autodiff, autodiff.drawing.rendering as r; "
@@ -335,6 +337,13 @@ def test_png_uses_bundled_font_and_writes_nothing_to_stderr(tmp_path):
     # With no font, all letters are the same box. In DejaVu Sans Bold, W is 1.103 em and i is 0.343 em.
     assert int(process.stdout) == pytest.approx(80 * 24 * (1.103 - 0.343), rel=0.1)
     assert process.stderr == ""
+
+
+@pytest.mark.parametrize("error", [OSError, AttributeError])
+def test_drawing_does_not_need_fontconfig_library(monkeypatch, error):
+    monkeypatch.setattr("ctypes.CDLL", Mock(side_effect=error))
+    autodiff.drawing.rendering._load_fonts.cache_clear()
+    assert draw(Value(1.0)).render("png").startswith(b"\x89PNG")
 
 
 def test_micrograd_style_traversal_with_prev_and_op():
