@@ -36,9 +36,7 @@ class Derivation(Explanation):
         self._network = NetworkFormulas(net, loss, notation)
         self._sections = build_sections(self._network)
         self._sections[0] += make_glossary([*chain(*self._sections)])[-1:]  # without its heading
-        # With equal weights, a wide layer is drawn with its first units.
-        figure = make_figure(net.with_theta(0 * net.unroll()), notation)
-        self.blocks += [*describe_network(net, loss), describe_indices(notation), figure]
+        self.blocks += [*describe_network(net, loss), describe_indices(notation), make_figure(net, notation)]
         self.blocks += chain(*self._sections)
 
     def section(self, number: int) -> Explanation:

@@ -45,18 +45,24 @@ def describe_pass(p: Pass, digits: int) -> str:
 
 
 class NetworkDiagram:
-    """What is shown of a network or a pass.
+    """What is shown of a network or a pass. Unless `is_ranked`, that is the first units of a wide layer.
 
     visible_units   {l: [j, …]}, without the bias units
     units           the same as a list of (l, j)
     weights         (l, j, i) of each weight between visible units, with i = 0 if the network has biases
     """
 
-    def __init__(self, subject: MLP | Pass, notation: Notation, max_units: int = 10) -> None:
+    def __init__(
+        self, subject: MLP | Pass, notation: Notation, max_units: int, is_ranked: bool = True
+    ) -> None:
         self.p = subject if isinstance(subject, Pass) else None
         self.net = subject.net if isinstance(subject, Pass) else subject
         self.sizes, self.notation = subject.sizes, notation
-        self.visible_units = select_visible_units(subject, max_units)
+        layers = list(range(1, len(self.sizes) + 1))
+        if len(layers) > MAX_LAYERS:
+            del layers[MAX_LAYERS // 2 : -MAX_LAYERS // 2]
+        scores = {l: _score_units(subject, l) if is_ranked else np.zeros(self.sizes[l - 1]) for l in layers}
+        self.visible_units = {l: [k + 1 for k in select_largest(scores[l], max_units)] for l in layers}
         self.units: list[UnitIndex] = [(l, j) for l, units in self.visible_units.items() for j in units]
         self.weights = [weight for unit in self.units for weight in self.get_weights_into(*unit)]
 
@@ -127,14 +133,6 @@ class NetworkDiagram:
         return NetworkLayout(
             self.sizes, self.visible_units, self.net.has_bias, unit_sizes, label_size, **options
         )
-
-
-def select_visible_units(subject: MLP | Pass, max_units: int = 10) -> dict[int, list[int]]:
-    """{layer: its visible units, from 1 and in order}, with at most `max_units` in a layer."""
-    layers = list(range(1, len(subject.sizes) + 1))
-    if len(layers) > MAX_LAYERS:
-        layers = layers[: MAX_LAYERS // 2] + layers[-MAX_LAYERS // 2 :]
-    return {l: [k + 1 for k in select_largest(_score_units(subject, l), max_units)] for l in layers}
 
 
 def _score_units(subject: MLP | Pass, l: int) -> Array:

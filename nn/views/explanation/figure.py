@@ -28,15 +28,15 @@ def make_figure(subject: MLP | Pass, notation: Notation) -> LatexFigure:
 
 class _FigureWriter:
     def __init__(self, subject: MLP | Pass, notation: Notation) -> None:
-        self._notation = notation
-        self._diagram = diagram = NetworkDiagram(subject, notation, MAX_WORKED_UNITS)
+        self._notation, is_pass = notation, isinstance(subject, Pass)
+        self._diagram = diagram = NetworkDiagram(subject, notation, MAX_WORKED_UNITS, is_ranked=is_pass)
         sizes = {}
         for l, units in diagram.visible_units.items():
             name_length = max(len(diagram.get_unit_name(l, j) or "") for j in units)
             sizes[l] = max(_UNIT_SIZE[0], _CHARACTER_WIDTH * name_length + 16), _UNIT_SIZE[1]
         labeled = diagram.compute_layout(sizes, _LABEL_SIZE)
         is_small = len(diagram.weights) <= _MAX_LABELED_WEIGHTS and labeled.width <= _MAX_LABELED_WIDTH
-        has_weights = is_small and isinstance(subject, Pass)
+        has_weights = is_small and is_pass
         self._layout = labeled if has_weights else diagram.compute_layout(sizes)
         self._weights = diagram.get_entries(subject.theta) if has_weights else {}
 

@@ -11,7 +11,6 @@ from pictures import BLUE, ORANGE, SVG, Picture, parse_number
 
 import nn
 from nn.notation import NOTATIONS
-from nn.views.diagram.description import select_visible_units
 
 X, Y = np.array([0.5, -1.0]), np.array([1.0, 0.0])
 
@@ -233,7 +232,8 @@ def test_wide_network_keeps_largest_weights_and_counts_omissions():
 def test_target_output_is_visible_despite_smallest_delta():
     theta = np.zeros((12, 2))
     theta[8, 0] = 30
-    assert 9 in select_visible_units(nn.backprop(nn.MLP.from_theta([theta]), [1], np.eye(12)[8]), 3)[2]
+    p = nn.backprop(nn.MLP.from_theta([theta]), [1], np.eye(12)[8])
+    assert "unit-2-9" in Picture(nn.draw(p, max_units=3)).elements
 
 
 def test_deep_network_shows_first_and_last_layers():
