@@ -156,7 +156,9 @@ class Search(ABC):
 
 
 def _list_factors(statement: SourceStatement, text: str) -> set[str]:
-    return {ast.unparse(x) for node in ast.walk(statement.parse_text(text)) for x in get_factors(node)}
+    """The innermost factors and divisors in `text`, other than the 1 of a reciprocal."""
+    products = [x for x in ast.walk(statement.parse_text(text)) if not ast.unparse(x).startswith("1 / ")]
+    return {ast.unparse(x) for node in products for x in get_factors(node) if not get_factors(x)}
 
 
 class MismatchSearch(Search):

@@ -121,7 +121,8 @@ def change_constants(context: EditContext) -> Iterator[Edit]:
             case ast.Constant(bool(flag)):
                 yield context.replace_node(node, Cost.INVERSE_OPERATOR, repr(not flag))
             case ast.Constant(int(number) | float(number)):
-                for other in number + 1, number - 1, 0, 1, 2, -number, 0.5, 2 * number, number / 2:
+                half = number / 2 if number % 2 else number // 2  # an even integer stays an integer
+                for other in number + 1, number - 1, 0, 1, 2, -number, 0.5, 2 * number, half:
                     yield context.replace_node(node, Cost.OTHER_CONSTANT + Cost.CHARACTER, repr(other))
                 for other in context.scope.constants:
                     yield context.replace_node(node, Cost.OTHER_CONSTANT + Cost.UNUSUAL, repr(other))

@@ -37,7 +37,7 @@ BUGS = [
     ("layer_objects", "self.bias -=", "self.bias +="),
     ("layer_objects", "self.__input.T @", "self.__input @"),
     ("pure_python", "error += other", "error = other"),
-    ("recurrent", " + dhnext", ""),
+    ("recurrent", "dbh += dhraw", "dbh += dh"),
     ("recurrent", "hs[t - 1].T", "hs[t + 1].T"),
     ("closure", "-sigmoid(-margin)", "-sigmoid(margin)"),
     ("batch_normalization", "dvar * 2 * (x - mean)", "dvar * 2 * (x + mean)"),
@@ -45,6 +45,20 @@ BUGS = [
     ("convolution", "dw[f] +=", "dw[f] ="),
 ]
 
+
+# Whole files, as the command checks them. In most, an edit of another statement would pass as well.
+FILE_BUGS = [
+    ("COURSE_PAIR", "d3 @ t2 *", "d3 @ t2.T *"),
+    ("DEEP_UPDATE", "W - learning_rate", "W + learning_rate"),
+    ("IN_PLACE", "d2 @ self.W2.T", "d2 @ self.W1"),
+    ("CLASSIFIER", "self.V -= lr", "self.V = -lr"),
+    ("HELPERS", '(dtanh, z, "tanh")', '(dtanh, z, "logistic")'),
+    ("HELPERS", "dscores[np.arange(len(y)), y]", "dscores[:, y]"),
+    ("HELPERS", "y] -= 1", "y] - 1"),
+    ("ACTIVATION_HELPERS", "(1 - Y) / (1 - AL) - Y / AL", "AL - Y"),
+    ("NEGATIVE_INDICES", "sigmoid_prime(zs[-l])", "sigmoid(zs[-l])"),
+    ("SCRIPT", "hidden * (1 - hidden)", "hidden * (1 + hidden)"),
+]
 
 DECAYING_NETWORK = """
 import numpy as np
@@ -87,6 +101,12 @@ def test_bug_gets_its_line_and_a_fix_that_passes(tmp_path, name, correct, wrong)
     fixed_path = tmp_path / "fixed.py"
     fixed_path.write_text(source.replace(statement, fix), encoding="utf-8")
     assert check_program(fixed_path, timeout=0).ok
+
+
+@pytest.mark.parametrize(("name", "correct", "wrong"), FILE_BUGS)
+def test_bug_in_a_file_gets_its_line(name, correct, wrong):
+    result = check_source(edit_source(name, (correct, wrong)), timeout=SEARCH_TIMEOUT)
+    assert result.line_number == find_line_number(edit_source(name), correct) and result.fix, result.text
 
 
 def test_report_text_with_and_without_answers(tmp_path):
@@ -146,6 +166,16 @@ def test_stray_factor_is_dropped_and_not_made_constant(tmp_path, name, correct, 
     path, _ = write_program(tmp_path, name, correct, wrong)
     fix = check_program(path, timeout=SEARCH_TIMEOUT).fix
     assert ast.dump(ast.parse(fix)) == ast.dump(ast.parse(expected_fix))
+
+
+def test_constant_is_corrected_beside_a_constant_array():
+    w, upstream = np.zeros(3), np.ones(3)
+
+    def compute_gradient():
+        return upstream * 2 * w**2
+
+    report = nn.check_model(w, lambda: np.sum(w**3), compute_gradient, timeout=SEARCH_TIMEOUT)
+    assert report.fix == "return upstream * 3 * w**2"
 
 
 def test_correct_derivative_function_is_not_blamed_for_its_argument():
