@@ -177,7 +177,11 @@ def _is_averaged(report: ModelReport) -> bool:
     """Whether the gradient of the input is right, and all the others are off by one common factor."""
     names = list(report.verdicts)[1:]
     errors = [report.relative_errors[name] for name in names]
-    return bool(names) and report.cause_kinds == dict.fromkeys(names, "factor") and np.ptp(errors) < 1e-4
+    return (
+        bool(names)
+        and report.cause_kinds == dict.fromkeys(names, "factor")
+        and max(errors) - min(errors) < 1e-4
+    )
 
 
 def _make_layer_inputs(specification: list[Any]) -> list[Any]:

@@ -24,7 +24,8 @@ class CandidateLoss(NamedTuple):
     name: str
     compute: Callable[[Harness], float]
     is_own: bool = False  # whether the network itself defines it
-    correlation: float = 1.0  # with the usual loss that it is most like
+    closest_name: str = ""  # the usual loss that it is most like
+    correlation: float = 1.0  # with that loss
 
     @property
     def is_usual(self) -> bool:
@@ -90,8 +91,11 @@ def _correlate_loss(harness: Harness, loss: CandidateLoss, usual: list[Candidate
             for candidate in loss, *usual:
                 model.prepare_call(point)
                 rows[-1].append(candidate.compute(harness.replace_values(inputs=inputs)))
-        correlation = max(np.nan_to_num(np.corrcoef(np.transpose(rows))[0, 1:]), key=abs)
-        return loss._replace(correlation=correlation if np.ptp(rows, axis=0).any() else 1.0)
+        if not np.ptp(rows, axis=0).any():  # the object holds its own data, so nothing was guessed
+            return loss
+        correlations = np.nan_to_num(np.corrcoef(np.transpose(rows))[0, 1:])
+        index = np.abs(correlations).argmax()
+        return loss._replace(closest_name=usual[index].name, correlation=correlations[index])
     return loss._replace(correlation=0.0)
 
 

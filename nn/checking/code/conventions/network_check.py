@@ -56,6 +56,10 @@ class _Outcome(NamedTuple):
         return {self.verdict.results[name].cause_kind for name in self.verdict.list_names("wrong")}
 
     @property
+    def is_negated(self) -> bool:
+        return self.wrong_kinds == {"sign"} and not self.verdict.list_names("right")
+
+    @property
     def match_count(self) -> int:
         """The arrays that are a multiple of this loss's gradient. One of them identifies the loss."""
         sizes = {array.name: array.initial_values.size for array in self.verdict.model.parameters}
@@ -131,10 +135,13 @@ def _run_check(harness: Harness, loss: CandidateLoss, suspect_function_name: str
         return sign * sum(map(loss.compute, examples)) / len(examples)
 
     model = UserModel(harness.instance.params, compute_loss, harness.run_backward, harness.is_step)
-    is_lenient = model.allows_penalty = not (loss.is_own and harness.is_exact)
+    model.allows_penalty = not (loss.is_own and harness.is_exact)
     model.allows_factors |= not (loss.is_own or harness.is_exact)
     model.suspect_function_name = suspect_function_name
-    return _Outcome(harness, loss, Verdict(model, up_to_factor=is_lenient))
+    # The gradient of squared error is customarily written without its constant factor.
+    return _Outcome(
+        harness, loss, Verdict(model, model.allows_penalty or loss.closest_name == "squared error")
+    )
 
 
 def judge_harnesses(harnesses: list[Harness]) -> Decision:
@@ -202,12 +209,16 @@ def _judge_outcomes(outcomes: list[_Outcome], simplest_harnesses: list[Harness])
         causes = {closest.verdict.results[name].cause: name for name in closest.verdict.list_names("unknown")}
         reason = "; ".join(f"{name}: {cause}" for cause, name in causes.items())
         return Decision("unknown", closest, closest.verdict.doubt or reason)
-    is_negated = closest.wrong_kinds == {"sign"} and not closest.verdict.list_names("right")
-    if is_negated and not closest.harness.is_step and may_add_gradient(closest.harness.request):
+    if closest.is_negated and not closest.harness.is_step and may_add_gradient(closest.harness.request):
         return Decision("unknown", closest, NEGATIVE_GRADIENT)
     if not closest.match_count and closest.wrong_kinds <= {"shape", "transpose"}:
         return Decision("unknown", reason="its results do not have the shapes of the weights")
-    if own or closest.match_count or is_negated or all(map(is_gradient_of_no_loss, simplest_harnesses)):
+    if (
+        own
+        or closest.match_count
+        or closest.is_negated
+        or all(map(is_gradient_of_no_loss, simplest_harnesses))
+    ):
         return Decision("wrong", closest, notes=notes)
     reason = "it backpropagates some loss, but none of the usual ones or of those in the file"
     return Decision("unknown", closest, reason)
@@ -218,7 +229,7 @@ def _check_update(outcome: _Outcome, name: str) -> _Outcome:
 
 
 def _judge_with_update(ranked: list[_Outcome]) -> Decision | None:
-    """A pass for a backward function that leaves a sign, a sum, a transpose or 1/m to the update."""
+    """The decision on a backward function that may leave a sign, a sum, a transpose or 1/m to the update."""
     for failed in ranked[:_MAX_CANDIDATE_COUNT]:
         harness = failed.harness
         is_exact = harness.is_exact and failed.loss.is_own
@@ -227,6 +238,8 @@ def _judge_with_update(ranked: list[_Outcome]) -> Decision | None:
         for name in list_update_names(harness.instance.functions, harness.pipeline):
             with contextlib.suppress(Exception):  # it is no update of these weights, or needs other arguments
                 step = _check_update(failed, name)
+                if step.is_negated and failed.is_negated:
+                    return Decision("wrong", failed)
                 # Any positive factor passes as a step, so a missing 1/m must be seen to be made up for.
                 is_scaled = math.isclose(step.verdict.factor, _LEARNING_RATE, rel_tol=1e-3)
                 may_lack_mean = is_exact and "factor" in failed.wrong_kinds and not is_scaled
@@ -311,12 +324,12 @@ def _judge_exceptions(harnesses: list[Harness]) -> Decision | None:
 def _may_adapt_to_guess(outcome: _Outcome, error: BaseException) -> bool:
     """Whether the edited statement has a literal size, or reads targets whose format was guessed."""
     assert outcome.verdict.location is not None
-    words = set(re.findall(r"\w+", outcome.verdict.location.statement))
+    tokens = set(re.findall(r"\w+", outcome.verdict.location.statement))
     targets = outcome.harness.values["targets"]
     return not outcome.harness.is_exact and (
-        any(word == "reshape" or (word.isdecimal() and int(word) > 2) for word in words)
+        any(token == "reshape" or (token.isdecimal() and int(token) > 2) for token in tokens)
         or any(
-            name in words and type(value) is type(targets) and np.array_equal(value, targets)
+            name in tokens and type(value) is type(targets) and np.array_equal(value, targets)
             for frame, _ in traceback.walk_tb(error.__traceback__)
             for name, value in frame.f_locals.items()
         )

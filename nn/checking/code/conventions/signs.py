@@ -31,7 +31,7 @@ def has_negative_rate(request: CheckRequest) -> bool:
 
 
 def may_add_gradient(request: CheckRequest) -> bool:
-    """Whether code other than the forward pass, the cost and the backward pass adds a product."""
+    """Whether code other than the forward pass, the cost and the backward pass adds to a variable."""
     checked_nodes = {
         child
         for node in _walk_file(request)
@@ -40,10 +40,18 @@ def may_add_gradient(request: CheckRequest) -> bool:
     }
     for node in set(_walk_file(request)) - checked_nodes:
         match node:
-            case ast.AugAssign(op=ast.Add(), value=term) | ast.BinOp(op=ast.Add(), right=term):
-                is_product = isinstance(term, ast.BinOp) and isinstance(term.op, (ast.Mult, ast.Div))
-                if is_product and not any(map(_is_negation, ast.walk(term))):
-                    return True
+            case ast.AugAssign(_, ast.Add(), term) | ast.BinOp(
+                _, ast.Add(), ast.BinOp(op=ast.Mult()) as term
+            ):
+                pass
+            case ast.Assign([target], ast.BinOp(left, ast.Add(), term)) if ast.unparse(target) == ast.unparse(
+                left
+            ):
+                pass
+            case _:
+                continue
+        if not isinstance(term, ast.Constant) and not any(map(_is_negation, ast.walk(term))):
+            return True
     return has_negative_rate(request)
 
 

@@ -166,7 +166,8 @@ class Comparison:
         usable = [(abs(factor), error) for factor, error in map(fits.__getitem__, names) if error < 1]
         accurate = [fit for fit in usable if fit[1] < 10 * APPROXIMATION_TOLERANCE]
         clusters = [[x for x in accurate if math.isclose(x[0], fit[0], rel_tol=0.02)] for fit in accurate]
-        return min(max(clusters, key=len, default=usable), key=itemgetter(1), default=(1.0, 0.0))[0]
+        largest = max(clusters, key=len) if clusters else usable
+        return min(largest, key=itemgetter(1), default=(1.0, 0.0))[0]
 
     def _compare_array(self, array: ParameterArray) -> ArrayResult:
         name = array.name

@@ -37,6 +37,16 @@ STORED_GRADIENT = edit_source(
     ("return dW1, dW2", "self.dW1, self.dW2 = dW1, dW2"),
     ("dW1, dW2, lr):", "lr):\n        dW1, dW2 = self.dW1, self.dW2"),
 )
+ADDING_TRAINER = edit_source(
+    "SEPARATE_UPDATE",
+    ("return dW1, dW2", "return -0.1 * dW1, -0.1 * dW2"),
+    (
+        "update_weights(self, dW1, dW2, lr):",
+        "train(self, X, y):\n        dW1, dW2 = self.backward(X, y, self.forward(X))",
+    ),
+    ("W1 -= lr *", "W1 +="),
+    ("W2 -= lr *", "W2 +="),
+)
 TANH_COURSE = edit_source("COURSE", ("sigmoid(a1 @", "np.tanh(a1 @"), ("a2 * (1 - a2)", "(1 - a2**2)"))
 W2_STEP, B2_STEP = "self.hidden.T @ d2", "d2.sum(axis=0)"
 
@@ -51,7 +61,12 @@ CASES = {
     "epsilons": ("right", "epsilons", "PLANAR", ("log(A2)", "log(A2 + 1e-3)"), ("log(1 - A2)", "log(1 - A2 + 1e-3)")),
     "clipping": ("right", "clipping", "PLANAR", ("dZ1 @ X.T / m", "np.clip(dZ1 @ X.T / m, -0.01, 0.01)")),
     "rounded constant": ("unknown", "rounded constant", "PLANAR", ("dZ1 @ X.T / m", "dZ1 @ X.T * 0.1111")),
+    "factor 2 of squared error": (
+        "right", "The factor on the true gradient is 0.5", "PLANAR", ("A2 - Y", "(A2 - Y) * A2 * (1 - A2)"),
+        ("-np.sum(Y * np.log(A2) + (1 - Y) * np.log(1 - A2))", "np.sum((Y - A2) ** 2)"),
+    ),
     # Its sign is reversed.
+    "changes that train adds": ("right", "train(X, y)", ADDING_TRAINER),
     "ascent": ("wrong", "wrong sign", ASCENDING_CLASS),
     "adding update": ("wrong", "wrong sign", ADDING_UPDATE),
     "negative rate": ("right", "right too", ADDING_UPDATE + "update_parameters(parameters, grads, -0.1)\n"),
@@ -59,6 +74,10 @@ CASES = {
     "negated gradient": ("wrong", "wrong sign", NEGATED_PLANAR),
     "negated gradient that a loop adds": ("unknown", "negative gradient", NEGATED_PLANAR + ADDING_LOOP),
     "negated gradient that the update adds": ("right", "makes up for", ADDING_UPDATE, ("AL - Y", "Y - AL")),
+    "velocities named like the weights": (
+        "right", "W1 and W2 are right", "SEPARATE_UPDATE",
+        ("\n    def forward", '        self.v = {"W1": 0 * self.W1, "W2": 0 * self.W2}\n    def forward'),
+    ),
     "ascent of a likelihood": ("right", "right too", LIKELIHOOD),
     "descent of a likelihood": ("wrong", "wrong sign", LIKELIHOOD, ("W + l", "W - l"), ("+= l", "-= l")),
     # It is the gradient of no loss.
