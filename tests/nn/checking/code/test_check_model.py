@@ -530,7 +530,7 @@ def test_wrong_line_of_a_custom_autograd_function_is_found():
 
     layer, X = torch.nn.Linear(3, 2), torch.linspace(-1, 2, 12).reshape(4, 3)
     report = nn.check_model(layer, lambda: Cube.apply(layer(X)).sum(), timeout=60)
-    assert report.wrong == ["weight", "bias"] and report.statement == "return upstream * 2 * x**2"
+    assert report.wrong == ["weight", "bias"] and report.fix == "return upstream * 3 * x**2"
 
 
 def test_verdict_on_a_single_array_or_a_named_tuple():
