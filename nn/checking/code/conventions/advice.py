@@ -1,5 +1,6 @@
 """For a file that got no verdict: why, and the call of `check_model`, written with the file's own names."""
 
+import ast
 import inspect
 from collections.abc import Mapping
 
@@ -84,7 +85,7 @@ def _write_call(functions: Functions, name: str, results: Mapping[str, str] = fr
 
 
 def _write_weights(request: CheckRequest) -> str:
-    """The weights that the forward function takes, or else the file's global ones."""
+    """The weights that the forward function takes, or else the global ones, or what a loop updates."""
     functions = [request.functions[name] for name in list_forward_names(request.functions)[:1]]
     names = [parameter.name for function in functions for parameter in list_parameters(function)]
     names += sorted(
@@ -93,5 +94,12 @@ def _write_weights(request: CheckRequest) -> str:
     )
     if container := next((name for name in names if get_role(name) == "parameters"), None):
         return container
-    items = [f'"{name}": {name}' for name in dict.fromkeys(names) if WEIGHT_NAME.search(name)]
-    return f"{{{', '.join(items)}}}" if items else "...  # the arrays to check"
+    weights = list(filter(WEIGHT_NAME.search, names)) or [
+        node.target.id
+        for statement in request.module.statements
+        if isinstance(statement.node, (ast.For, ast.While))
+        for node in ast.walk(statement.node)
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name)
+    ]
+    items = ", ".join(f'"{name}": {name}' for name in dict.fromkeys(weights))
+    return f"{{{items}}}" if items else "...  # the arrays to check"

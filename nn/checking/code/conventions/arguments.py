@@ -6,7 +6,6 @@ import linecache
 from annotationlib import Format
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from types import CodeType
 from typing import Any, Self
 
 from nn.checking.code.names import get_role
@@ -96,19 +95,18 @@ class BoundCall:
 def find_definition(function: Callable[..., Any]) -> ast.FunctionDef | None:
     """The syntax tree of a function or a method, if its source is available."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return _find_code_definition(code) if code else None
+    if code is None:
+        return None
+    return _index_definitions("".join(linecache.getlines(code.co_filename))).get(
+        (code.co_name, code.co_firstlineno)
+    )
 
 
-def _find_code_definition(code: CodeType) -> ast.FunctionDef | None:
-    for node in ast.walk(_parse_source("".join(linecache.getlines(code.co_filename)))):
-        if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
-            if first_line == code.co_firstlineno:
-                return node
-    return None
-
-
-_parse_source = cache(ast.parse)
+@cache
+def _index_definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    """The functions of `source` by name and first line, which is that of a decorator if there is one."""
+    nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    return {(node.name, min([node.lineno, *(x.lineno for x in node.decorator_list)])): node for node in nodes}
 
 
 def list_returned_names(function: Callable[..., Any]) -> list[str]:

@@ -135,7 +135,9 @@ def _compute_file_loss(call: BoundCall, is_encoded: bool, harness: Harness) -> f
     scope = harness.compute_outputs()[1]
     scope.by_role["targets"] = copy.copy(harness.values["targets"] if is_encoded else harness.targets)
     result = call(scope.by_role, scope.by_name)
-    return float(np.sum(result[0] if isinstance(result, tuple) else result))
+    terms = np.squeeze(result[0] if isinstance(result, tuple) else result)
+    # A product such as Y @ log(A).T is a cost only for one output.
+    return float(np.sum(terms)) if terms.ndim < 2 or terms.size == harness.targets.size else np.nan
 
 
 def is_gradient_of_no_loss(harness: Harness) -> bool:

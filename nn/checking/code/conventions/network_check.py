@@ -73,7 +73,8 @@ class _Outcome(NamedTuple):
         errors = [min(x.relative_error, 1.0) for x in self.verdict.results.values() if x.relative_error >= 0]
         is_scalar = self.harness.targets.size == 1  # then every error in δ looks like a normalization
         mean_error = round(float(np.mean(errors or 1)), 1)
-        return "shape" in self.wrong_kinds, -self.match_count, is_scalar, not self.verdict.doubt, mean_error
+        agreement = self.match_count + len(self.verdict.list_names("right")) if self.match_count else 0
+        return "shape" in self.wrong_kinds, -agreement, is_scalar, not self.verdict.doubt, mean_error
 
 
 class Decision(NamedTuple):

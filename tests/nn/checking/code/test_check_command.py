@@ -221,6 +221,7 @@ def test_no_verdict_gives_the_reason_and_a_call_that_runs(source, reason, setup,
     ("source", "reason", "has_call"),
     [
         ("def solve(a, b):\n    return a", "it has no backward pass", True),
+        ("while True:\n    first -= compute_change()", 'params = {"first": first}', True),
         (edit_source("IN_PLACE", ("range(epochs)", "range(500)")), "a fixed number of epochs", True),
         (edit_source("COURSE", ("m = len(X)", "m = 5000")), "that glassgrad guessed", True),
         (
@@ -229,7 +230,7 @@ def test_no_verdict_gives_the_reason_and_a_call_that_runs(source, reason, setup,
             False,
         ),
     ],
-    ids=["no convention", "epochs", "size", "import"],
+    ids=["no convention", "script", "epochs", "size", "import"],
 )
 def test_advice_fits_the_reason(source, reason, has_call):
     result = check_source(source)
