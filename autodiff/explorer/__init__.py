@@ -1,11 +1,13 @@
-"""An interactive page in one offline HTML file. Python computes every number; the page only displays them.
+"""An interactive page in one offline HTML file. Python computes the numbers of its steps.
 
 model         what a page holds: a picture, and steps that change it
 page          `Explorer`, which packs a model with page.html, page.css and the scripts
 markup, typesetting      SVG elements; blocks of mathematics as HTML
+program       a function and its gradient as instructions, which program.js evaluates for what_if.js
 graph_steps, graph_svg   the page of a Value
 
-player.js holds the page's state. It uses picture.js, layout.js, hit_testing.js and host.js.
+player.js holds the page's state. It uses picture.js, layout.js, hit_testing.js and host.js, and
+its two other modes are practice.js and what_if.js.
 """
 
 from autodiff.explorer.graph_steps import GraphPageBuilder

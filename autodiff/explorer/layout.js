@@ -3,7 +3,7 @@
 const PHONE_QUERY = matchMedia("(max-width: 600px)"); // as in page.css
 const READABLE_SCALE = 0.85; // the smallest for a picture that scrolls
 const MIN_FITTED_SCALE = 0.7; // a picture that would have to be smaller to fit its pane scrolls instead
-const MAX_SCALE = 1.5;
+const MAX_SCALES = { columns: 1.5, rows: 1.1 };
 const TEXT_PANE = { minWidth: 440, maxWidth: 600, minHeight: 320 };
 const PANE_GAP = 18;
 const MIN_PICTURE_WIDTH = 330;
@@ -34,8 +34,9 @@ function layOutPanes(svg, fitsPicture, isTimeline) {
   const isTooLarge = fittedScale < (PHONE_QUERY.matches ? READABLE_SCALE : MIN_FITTED_SCALE);
   // A picture that scrolls fills the pane along its other axis. The 16 px are for the scrollbar.
   const fillingScale = Math.max((picture.offsetWidth - 16) / width, (pictureHeight - 16) / height);
-  const scrollingScale = Math.max(READABLE_SCALE, Math.min(fillingScale, PHONE_QUERY.matches ? 0 : 1.1));
-  const scale = isTooLarge && !fitsPicture ? scrollingScale : Math.min(fittedScale, MAX_SCALE);
+  const scrollingScale = Math.max(READABLE_SCALE, Math.min(fillingScale, PHONE_QUERY.matches ? 0 : MAX_SCALES.rows));
+  const maxScale = hasColumns ? MAX_SCALES.columns : MAX_SCALES.rows;
+  const scale = isTooLarge && !fitsPicture ? scrollingScale : Math.min(fittedScale, maxScale);
   setLength("--svg-width", width * scale);
   setLength("--picture-height", pictureHeight);
   const usedHeight = hasColumns ? 0 : getElement("picture-pane").offsetHeight + PANE_GAP;

@@ -46,7 +46,7 @@ function showEdgeLabels(svg, labels) {
     const [length, width] = [path.getTotalLength(), 7 * labels[id].length + 12];
     const ends = [[0, width / 2 + 5], [length, -width / 2 - 5]].map(([endpoint, inset]) => (
       { x: path.getPointAtLength(endpoint).x + inset, y: path.getPointAtLength(endpoint + inset).y }));
-    const candidates = [...(paths.length > 1 ? ends.slice(Number(sharesStart)) : []), path.getPointAtLength(length / 2)];
+    const candidates = [...ends.slice(paths.length > 1 ? Number(sharesStart) : 2), path.getPointAtLength(length / 2)];
     const isClear = ({ x, y }) => placed.every((p) => Math.abs(p.x - x) > width || Math.abs(p.y - y) > LABEL_HEIGHT);
     const { x, y } = candidates.find(isClear) ?? candidates[0];
     placed.push({ x, y });

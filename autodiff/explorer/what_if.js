@@ -125,7 +125,7 @@ function buildWhatIfPanel(outputs, { kind, element_id }) {
   const caption = `<strong id="cost">${J} = ${formatValue(outputs.J)}</strong> Click a line or a unit to change it.`;
   const legend = `Lines and their labels show the gradient ${D}, and fills the error ${delta}: blue is positive.`;
   return {
-    title: "What if it changes?", blocks: [], focused_ids: [element_id], highlighted_ids: [],
+    title: "What if it changes?", blocks: [], focused_ids: [element_id], highlighted_ids: [], is_backward: false,
     texts: { ...formatEntries(numbers), caption, legend },
     styles: Object.fromEntries([deltas, gradients].flatMap(computeStyles)),
     edge_labels: formatEntries(gradients.filter(([id]) => id.match(labeledIds))),

@@ -55,6 +55,8 @@ def format_pass_svg(context: PassContext, examples: Sequence[ExampleSteps]) -> s
 
     def make_row(quantity: str, l: int, j: int) -> network_svg.BoxRow:
         numbers = [texts[network_svg.format_number_id(quantity, l, j)] for texts in texts_by_example]
+        if quantity != "y":  # room for the numbers that are typed in practice and in what if
+            numbers.append("−0.00" if l == 1 else "−0.0000")
         return network_svg.make_box_row(context.notation, quantity, l, j, numbers)
 
     diagram, L = context.diagram, context.L
