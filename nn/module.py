@@ -13,6 +13,7 @@ from autodiff.formatting import format_count
 from nn._internal import examples, frames, metrics, model_file, parameter_tree, validation
 from nn._internal.model_file import FilePath
 from nn._internal.outputs import infer_output_activation
+from nn._internal.parameter_tree import NamedValues
 from nn._internal.recording import record
 from nn._internal.template import ModelTemplate
 from nn._internal.validation import Array
@@ -110,23 +111,29 @@ class Module:
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"state must map names to numbers, but is a {type(state).__name__}")
-        _assign_weights(self, state, {})
+        values = parameter_tree.name_values(self)
+        optional_names = values.frozen.keys() if values.frozen.keys().isdisjoint(state) else ()
+        _assign_weights(self, values, state, optional_names)
 
     def save_weights(self, path: FilePath) -> None:
         """Write `state_dict()`, and any feature names, class names and example shape, as JSON."""
-        parameters, frozen, extra = parameter_tree.name_values(self)
+        parameters, frozen, extra = values = parameter_tree.name_values(self)
         content: dict[str, Any] = {"example_shape": list(self.example_shape)} if self.example_shape else {}
         groups = {"weights": parameters | frozen} | ({"extra_weights": extra} if extra else {})
         with model_file.prefix_errors(path):
             for key, group in groups.items():
                 content[key] = {name: _validate_weight(x.data, name) for name, x in group.items()}
-        model_file.write_model(path, content, self.feature_names, self.class_names)
+        needs_format_3 = bool(extra or parameter_tree.list_format_3_names(self, values))
+        model_file.write_model(path, content, self.feature_names, self.class_names, needs_format_3)
 
     def load_weights(self, path: FilePath) -> None:
         """Restore what `save_weights` wrote."""
         with model_file.prefix_errors(path):
-            content = model_file.read_model(path, "weights")
-            _assign_weights(self, content["weights"], content.get("extra_weights", {}))
+            content, values = model_file.read_model(path, "weights"), parameter_tree.name_values(self)
+            known_names = values.parameters | values.frozen | values.extra
+            state = {name: x for name, x in content.get("extra_weights", {}).items() if name in known_names}
+            optional_names = parameter_tree.list_format_3_names(self, values) if content["format"] < 3 else ()
+            _assign_weights(self, values, state | content["weights"], optional_names)
         self.feature_names, self.class_names = content["feature_names"], content["class_names"]
         self.example_shape = tuple(content.get("example_shape", ())) or None
 
@@ -196,12 +203,13 @@ def _wrap_call(method: Callable[..., Any]) -> Callable[..., Any]:
     return call_model
 
 
-def _assign_weights(model: Module, state: Mapping[str, Any], extra_state: Mapping[str, Any]) -> None:
-    """Set the model's Values from both mappings. A name in `extra_state` may be absent from the model."""
-    parameters, frozen, extra = parameter_tree.name_values(model)
-    values = parameters | frozen | extra
-    state = {name: data for name, data in extra_state.items() if name in values} | dict(state)
-    required_names = parameters if frozen.keys().isdisjoint(state) else parameters | frozen
+def _assign_weights(
+    model: Module, named_values: NamedValues, state: Mapping[str, Any], optional_names: Iterable[str]
+) -> None:
+    """Set the model's Values from `state`, which names every parameter and frozen Value unless optional."""
+    parameters, frozen, extra = named_values
+    values, optional_names = parameters | frozen | extra, set(optional_names)
+    required_names = [name for name in parameters | frozen if name not in optional_names]
     for kind, names, known_names in ("missing", required_names, state), ("unexpected", state, values):
         if mismatches := [name for name in names if name not in known_names]:
             raise ValueError(

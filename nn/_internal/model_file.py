@@ -48,13 +48,15 @@ def write_model(
     content: dict[str, Any],
     feature_names: Sequence[str] | None,
     class_names: Sequence[str] | None,
+    needs_format_3: bool = False,
 ) -> None:
     """Write `content` atomically, in the oldest format that can hold it."""
     if Path(path).suffix.lower() == ".mat":
         raise ValueError(f"cannot save {path}: networks are saved as JSON, so end the name in .json")
     names = dict(zip(_NAME_KEYS, (feature_names, class_names)))
     content = {key: list(map(str, items)) for key, items in names.items() if items is not None} | content
-    content = {"format": 1 if tuple(content) == _REQUIRED_KEYS["thetas"] else 2} | content
+    version = 3 if needs_format_3 else 1 if tuple(content) == _REQUIRED_KEYS["thetas"] else 2
+    content = {"format": version} | content
     entries = ",\n".join(f'  "{key}": {_format_entry(key, value)}' for key, value in content.items())
     autodiff.write_whole(path, f"{{\n{entries}\n}}\n".encode(errors="backslashreplace"))
 
@@ -75,8 +77,8 @@ def read_model(path: FilePath, kind: str) -> dict[str, Any]:
     if path.stat().st_size > MAX_MODEL_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_MODEL_BYTES // 10**6} MB for a model file")
     content = _parse_json(path.read_bytes())
-    if (version := content.pop("format", 1)) not in (1, 2):
-        raise ValueError(f"it has format {reprlib.repr(version)}, but this version reads the numbers 1 and 2")
+    if (version := content.pop("format", 1)) not in (1, 2, 3):
+        raise ValueError(f"it has format {reprlib.repr(version)}, but this version reads the numbers 1 to 3")
     if kind not in content and ("thetas" in content or isinstance(content.get("weights"), dict)):
         raise ValueError(_WRONG_READER_MESSAGES[kind])
     valid_keys = (*_REQUIRED_KEYS[kind], *_OPTIONAL_KEYS[kind])
@@ -89,7 +91,8 @@ def read_model(path: FilePath, kind: str) -> dict[str, Any]:
             raise ValueError(f"{key} must be {description}, but is {reprlib.repr(value)}")
     if missing_keys := sorted(set(_REQUIRED_KEYS[kind]) - set(content)):
         raise ValueError(f"the key {missing_keys[0]!r} is missing")
-    return content | {key: tuple(map(str, content[key])) if key in content else None for key in _NAME_KEYS}
+    names = {key: tuple(map(str, content[key])) if key in content else None for key in _NAME_KEYS}
+    return content | names | {"format": version}
 
 
 def _make_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

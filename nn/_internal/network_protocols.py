@@ -17,6 +17,7 @@ lazy from nn.network import Layer, Neuron
 type HiddenActivations = Activation | Sequence[Activation]
 
 _BUILTIN_MODULE = "nn.network"
+_GRAPH_REMEDY = "for one example, nn.explain(p, node) and nn.explore(p) apply the chain rule to its own graph"
 _METHOD_NAMES = {"__call__", "forward", "compute_weighted_sum", "list_weights", "parameters"}
 
 
@@ -61,6 +62,15 @@ def _adds_behavior(model: BuiltinModule) -> bool:
     return any(not method.__module__.startswith("nn.") for method in methods) or any(
         isinstance(x, Value) and not x.parents for _, x in parameter_tree.walk_model(additions)
     )
+
+
+def validate_standard_mlp(model: Module, operation: str, remedy: str = _GRAPH_REMEDY) -> None:
+    """Raise a ValueError unless the textbook's matrix formulas, which `operation` needs, describe `model`."""
+    if not model.is_standard:
+        raise ValueError(
+            f"{operation} needs a standard MLP, but this {type(model).__name__} is another Module, overrides "
+            f"its forward pass, or has tied, frozen or extra parameters: {remedy}"
+        )
 
 
 def _format_bias_option(neuron: NeuronProtocols) -> str:
@@ -118,7 +128,10 @@ class MLPProtocols(BuiltinModule):
         *,
         bias: bool = True,
     ) -> Self:
-        """The network with these Θ matrices: a row for each unit, with its bias in column 0."""
+        """The network with these Θ matrices: a row for each unit, with its bias in column 0.
+
+        A subclass's own `__init__`, which may take any arguments, does not run.
+        """
         thetas = parameter_layout.validate_thetas(thetas)
         sizes = parameter_layout.validate_sizes([thetas[0].shape[1] - 1, *map(len, thetas)], bias)
         for l, theta in enumerate(thetas, 1):
@@ -128,7 +141,10 @@ class MLPProtocols(BuiltinModule):
                     "for matrices with no bias column, use MLP.from_weights(weights, bias=False)"
                 )
         weights = list(map(Value, parameter_layout.unroll_matrices(thetas, bias).tolist()))
-        return cls(sizes, activation, output, bias=bias, weights=weights)  # type: ignore[call-arg]
+        net = cls.__new__(cls)
+        mlp_class: Any = next(base for base in cls.__mro__ if base.__module__ == _BUILTIN_MODULE)
+        mlp_class.__init__(net, sizes, activation, output, bias=bias, weights=weights)
+        return net
 
     @classmethod
     def from_weights(
@@ -229,11 +245,7 @@ class MLPProtocols(BuiltinModule):
                 f"cannot save {path}: a model file holds no code, and the activation {custom_names[0]} is "
                 "your own; use save_weights and load_weights"
             )
-        if not self.is_standard:
-            raise ValueError(
-                f"cannot save {path}: a model file cannot describe tied, frozen or extra parameters, or an "
-                "overridden forward; use save_weights and load_weights"
-            )
+        validate_standard_mlp(self, f"saving {path}", "use save_weights and load_weights")
         with model_file.prefix_errors(path):
             self._validate_names()
             thetas = [theta.tolist() for theta in parameter_layout.validate_thetas(self.theta)]

@@ -154,6 +154,18 @@ def name_values(model: Any) -> NamedValues:
     return NamedValues(parameters, frozen, extra)
 
 
+def list_format_3_names(model: Any, values: NamedValues) -> list[str]:
+    """The names that a file of format 2 may lack: frozen Values, and those in a helper with `__slots__`."""
+
+    def is_slotted_helper(node: Any) -> bool:
+        has_attribute = any(hasattr(node, x) for x in ("__dict__", "__dataclass_fields__", "parameters"))
+        return not has_attribute and is_model_part(node)
+
+    helpers = [node for _, node in walk_model(model, is_slotted_helper) if is_slotted_helper(node)]
+    slotted_ids = {id(node) for _, node in walk_model(helpers)}
+    return [*values.frozen, *(name for name, x in values.parameters.items() if id(x) in slotted_ids)]
+
+
 def _find_stored_results(values: list[Value]) -> set[int]:
     """The ids of the nodes that depend on a leaf among `values`. After `w -= 0.1`, w is not such a node."""
     results, leaf_ids = [x for x in values if x.parents], {id(x) for x in values if not x.parents}

@@ -621,6 +621,16 @@ def test_an_override_of_forward_or_call_is_used_everywhere(subclass, tmp_path):
         net.save(tmp_path / "net.json")
 
 
+def test_a_subclass_with_its_own_constructor_is_built_from_matrices_and_copied():
+    class Fixed(nn.MLP):
+        def __init__(self):
+            super().__init__([2, 3, 1])
+
+    net = Fixed.from_theta(THETAS).copy()
+    assert type(net) is Fixed
+    assert_allclose(net.predict(X), textbook.backprop(THETAS, ["sigmoid"] * 2, X, Y, "cross_entropy").a[3])
+
+
 def test_a_recorded_output_of_an_mlp_gets_its_gradient():
     class Recorded(nn.MLP):
         def forward(self, x):

@@ -166,6 +166,21 @@ def test_released_weights_load_with_or_without_the_frozen_ones(is_frozen):
     assert model.feature_names == ("größe",)
 
 
+@pytest.mark.parametrize(("name", "version"), [("w", 2), ("w.w", 3), ("w[0].w", 3), ("w.set[0]", 3)])
+def test_only_a_file_of_format_2_may_lack_what_that_format_did_not_hold(name, version, tmp_path):
+    model = make_line(name, 3.0)
+    model.save_weights(path := tmp_path / "weights.json")
+    assert json.loads(path.read_bytes())["format"] == version
+    if version == 3:
+        path.write_text('{"format": 2, "weights": {"b": 7.0}}')
+        model.load_weights(path)
+        assert model.state_dict() == {"b": 7.0, name: 3.0}
+    if STORES[name][2] != "refused":
+        path.write_text(json.dumps({"format": version, "weights": {"b": 1.0}}))
+        with pytest.raises(ValueError, match="1 missing"):
+            model.load_weights(path)
+
+
 def test_released_weights_of_a_tied_network_with_a_learned_activation_load(tmp_path):
     class Scaled(nn.Module):
         def __init__(self):

@@ -190,8 +190,8 @@ def test_keys_and_names_match_in_any_letter_case(tmp_path):
 
 
 INVALID_MODELS = {
-    "newer format": ({**MODEL, "format": 3, "layers": []}, "format 3"),
-    "format as text": ({**MODEL, "format": "2"}, "the numbers 1 and 2"),
+    "newer format": ({**MODEL, "format": 4, "layers": []}, "format 4"),
+    "format as text": ({**MODEL, "format": "2"}, "the numbers 1 to 3"),
     "too few names": ({**MODEL, "feature_names": ["a"]}, "1 names, but there are 2 inputs"),
     "too many classes": ({**MODEL, "class_names": list("abc")}, "3 names, but there are 1 outputs"),
     "names as text": ({**MODEL, "feature_names": "ab"}, "list of strings"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autodiff.validation import describe_type, validate_integer
+from nn._internal.network_protocols import validate_standard_mlp
 from nn._internal.validation import validate_nonnegative_float
 from nn.backpropagation import Pass
 from nn.checking.homework.marking import mark_submission
@@ -39,11 +40,7 @@ def check_numbers(
     """
     if not isinstance(p, Pass):
         raise TypeError(f"check_numbers takes a Pass, but got {describe_type(p)}: call nn.backprop first")
-    if not (p.has_layers and p.net.is_standard):
-        raise TypeError(
-            "check_numbers marks a pass of a standard MLP, but this one is of another Module, or has tied "
-            "weights or its own forward"
-        )
+    validate_standard_mlp(p.net, "check_numbers")
     precision = _validate_precision(decimals, digits)
     lr = None if lr is None else validate_nonnegative_float(lr, "lr")
     numbers = {keyword: values for keyword, values in numbers.items() if values is not None}
