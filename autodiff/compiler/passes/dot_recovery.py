@@ -47,5 +47,6 @@ def recover_dots(graph: ScalarGraph) -> None:
     reversed_nodes = []
     while nodes:
         node_id, node = nodes.popitem()
-        reversed_nodes.append((node_id, flatten_sum(node) if node[0] in ("+", "dot") else node))
+        has_addends = node[0] == "+" or (node[0] == "dot" and ONE in node)
+        reversed_nodes.append((node_id, flatten_sum(node) if has_addends else node))
     graph.nodes = dict(reversed(reversed_nodes))

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from io import IOBase
+from itertools import pairwise
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -40,7 +41,12 @@ _LIBRARIES = {*_PURE_PACKAGES, *sys.stdlib_module_names, "jax", "pandas", "scipy
 # The exceptions within the pure packages. A built-in's name is harmless as an attribute, as in self.input.
 _IMPURE_BUILTINS = {"open", "input", "eval", "exec", "globals", "__import__"}
 _IMPURE_NAMES = {"load", "load_weights", "loadtxt", "genfromtxt", "fromfile", "memmap", "__globals__"}
-_REFLECTION_NAMES = {"getattr", "hasattr", "vars", "__dict__", "attrgetter"}
+_REFLECTION_NAMES = {
+    "getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter", "asdict", "astuple", "format",
+}  # fmt: skip
+_VARIABLE_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME"}
+_LOADS = {*_VARIABLE_LOADS, "LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM", "MATCH_CLASS"}
+_STORES = {"STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR"}
 _CONTAINERS = list, deque, set, tuple, frozenset, dict, frozendict, defaultdict, OrderedDict
 _WRAPPERS = MethodType, partial, property, staticmethod, classmethod
 _PLAIN_CLASSES = {object, Generic, SimpleNamespace, np.ndarray, *SCALAR_TYPES, *_CONTAINERS, *_WRAPPERS}
@@ -63,14 +69,14 @@ class StateSnapshot:
         self._records: list[Record] = []
         self._code_ids, self._names = execution.code_ids, set[str]()  # the names that `codes` use
         self._values: list[tuple[str, Value]] = []
-        self._modules: list[tuple[str, ModuleType]] = []
+        self._namespaces: list[tuple[str, Any]] = []
         self._visited: dict[tuple[int, Any], Any] = {}  # holds each object, so that no id is reused
         self._queue = deque((getattr(x, "__name__", "self"), x, x is private_copy) for x in user_code)
         while self._queue:
             while self._queue:
                 self._visit_object(*self._queue.popleft())
-            for name, module in self._modules:  # new code may name more of a module
-                self._visit_module(name, module)
+            for name, x in self._namespaces:  # new code may name more attributes
+                self._visit_namespace(name, x)
         self.unknown_names += [f"the result of {name}()" for name in sorted(self._names & _IMPURE_NAMES)]
         if self._names & _VALUE_NAMES or any(id(f.__code__) in self._code_ids for f in _VALUE_READERS):
             for name, x in self._values:
@@ -105,12 +111,15 @@ class StateSnapshot:
             self._values += [] if is_private else [(name, x)]
         elif isinstance(x, (Tracer, np.dtype, *GENERATOR_TYPES)):
             pass
+        elif callable(x) and type(x).__module__.startswith("autodiff.compiler"):  # as in self.fast = jit(…)
+            is_called = id(getattr(type(x), "parts", type(x).__call__).__code__) in self._code_ids
+            self.unknown_names += [name] if is_called else []
         elif isinstance(x, FunctionType):
             self._visit_function(name, x)
         elif isinstance(x, (type, ModuleType)) and _get_package(x) in _LIBRARIES:
             self.unknown_names += [] if _get_package(x) in _PURE_PACKAGES else [name]
         elif isinstance(x, ModuleType):
-            self._modules.append((name, x))
+            self._add_namespace(name, x)
         elif isinstance(x, type) and _is_plain_class(x):
             self._visit_class(x)
         elif _is_plain_class(type(x)):
@@ -130,46 +139,55 @@ class StateSnapshot:
         package, codes = _get_package(function), [function.__code__]
         if package not in _LIBRARIES:
             self._records.append(Record(name, "{0}.__code__ is {1}", function, function.__code__))
-            self._visit_attributes(name, function, False)
+            self._add_namespace(name, function)
         if id(function.__code__) not in self._code_ids:
             return
         for code in codes:
             codes += [x for x in code.co_consts if isinstance(x, CodeType) and id(x) in self._code_ids]
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        for opname, variable, is_accumulator in (load for x in codes for load in _list_loads(x, id(x))):
+        for opname, variable, is_appended in (load for x in codes for load in _list_loads(x, id(x))):
+            if package not in _LIBRARIES:
+                self._names.add(f"{variable}.append" if is_appended else variable)
             if opname == "LOAD_DEREF":
                 with suppress(KeyError, ValueError):  # the cell is a local one, or is empty
                     value = cells[variable].cell_contents
-                    if not (is_accumulator and type(value) in (int, float, list)):
+                    if not (is_appended and type(value) is list):
                         self._add_reference(variable, "{0}.cell_contents is {1}", cells[variable], value, 0)
-            elif package not in _LIBRARIES:
-                self._visit_global(function.__globals__, opname, variable, is_accumulator)
+            elif opname in _VARIABLE_LOADS and package not in _LIBRARIES:
+                self._visit_global(function.__globals__, opname, variable, is_appended)
         if package in _LIBRARIES:
             self._names.add(function.__name__)
             self.unknown_names += [] if package in _PURE_PACKAGES else [name]
             return
         self.codes += codes
-        self._names.update(*[code.co_names for code in codes])
         for key in "__defaults__", "__kwdefaults__":
             if defaults := getattr(function, key):
                 self._add_reference(f"a default of {name}", f"{{0}}.{key} is {{1}}", function, defaults, key)
 
-    def _visit_global(self, namespace: dict[str, Any], opname: str, name: str, is_accumulator: bool) -> None:
+    def _visit_global(self, namespace: dict[str, Any], opname: str, name: str, is_appended: bool) -> None:
         value = namespace.get(name, MISSING)
         if opname == "IMPORT_NAME":
             self.unknown_names += [] if name.partition(".")[0] in _PURE_PACKAGES else [f"the module {name}"]
         elif value is MISSING and name in _IMPURE_BUILTINS:
             self.unknown_names.append(f"the result of {name}()")
-        elif not (is_accumulator and type(value) in (int, float, list)):
+        elif not (is_appended and type(value) is list):
             comparison = "{2} not in {0}" if value is MISSING else "{0}[{2}] is {1}"
             self._add_reference(name, comparison, namespace, value, name)
 
-    def _visit_module(self, name: str, module: ModuleType) -> None:
-        """A module holds much else, so only the attributes that the code names are followed."""
-        if self._names & _REFLECTION_NAMES or "__getattr__" in vars(module):
-            self.unknown_names.append(name)
-        for key in self._names & vars(module).keys():
-            self._add_reference(f"{name}.{key}", "{0}[{2}] is {1}", vars(module), vars(module)[key], key)
+    def _add_namespace(self, name: str, x: Any) -> None:
+        self._namespaces.append((name, x))
+        self._records.append(Record(name, "len({0}.__dict__) == {1}", x, len(vars(x))))
+
+    def _visit_namespace(self, name: str, x: Any) -> None:
+        """A user's object or module holds much else, so only the attributes that code names are followed."""
+        reads_all = self._names & _REFLECTION_NAMES or "__getattr__" in vars(x)
+        for key, value in list(vars(x).items()):
+            if (
+                reads_all
+                or key in self._names
+                or (f"{key}.append" in self._names and type(value) is not list)
+            ):
+                self._add_reference(f"{name}.{key}", "{0}.__dict__[{2}] is {1}", x, value, key)
 
     def _visit_class(self, cls: type) -> None:
         name, generated_keys = cls.__name__, {"_abc_impl", *vars(cls).get("_fields", ())}
@@ -189,7 +207,14 @@ class StateSnapshot:
         if _get_package(type(x)) not in _LIBRARIES:
             self._queue.append((name, type(x), False))
         if type(x).__dictoffset__:
-            self._visit_attributes(name, x, is_private)
+            bases = set(type(x).__mro__) - {object, SimpleNamespace}
+            if is_private or any(
+                _get_package(base) in _LIBRARIES for base in bases
+            ):  # whose code may read any
+                self._queue += [(f"{name}.{key}", value, is_private) for key, value in vars(x).items()]
+                self._visit_items(name, x, "{0}.__dict__.values()", [*vars(x).values()], is_private)
+            else:
+                self._add_namespace(name, x)
         for key in _list_members(type(x)):
             self._add_reference(name, "getattr({0}, {2}, MISSING) is {1}", x, getattr(x, key, MISSING), key)
         if isinstance(x, np.ndarray) and x.dtype == object:
@@ -200,13 +225,6 @@ class StateSnapshot:
             self._visit_items(name, x, "{0}", [*x], is_private)
         if isinstance(x, (dict, frozendict)):
             self._visit_items(name, x, "{0}.values()", [*x.values()], is_private)
-
-    def _visit_attributes(self, name: str, x: Any, is_private: bool) -> None:
-        if not is_private and (items := [*vars(x).values()]):
-            self._records.append(guard.record_items(name, x, "{0}.__dict__.values()", items, items))
-        elif not is_private:
-            self._records.append(Record(name, "not {0}.__dict__", x, None))
-        self._queue += [(f"{name}.{key}", value, is_private) for key, value in vars(x).items()]
 
     def _visit_items(self, name: str, owner: Any, view: str, items: list[Any], is_private: bool) -> None:
         if not is_private and not isinstance(owner, (tuple, frozenset, frozendict)):
@@ -250,14 +268,23 @@ def _list_members(cls: type) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def _list_loads(code: CodeType, code_id: int) -> list[tuple[str, str, bool]]:
-    """(opname, name, is_accumulator) for each load of a global, a cell or a module.
+    """(opname, name, is_appended) for each load of a name that can affect the result.
 
-    A load in `count += 1` or `log.append(x)` is of an accumulator, and cannot affect the result.
+    The load that begins an assignment's target cannot, so a function may count its calls: `counts["f"] += 1`.
     """
-    instructions, loads = list(dis.get_instructions(code)), []
-    for k, load in enumerate(instructions):
-        if load.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME"):
-            is_appended = (instructions[k + 1].opname, instructions[k + 1].argval) == ("LOAD_ATTR", "append")
-            is_incremented = [x.argrepr for x in instructions[k + 2 : k + 4]] == ["+=", load.argval]
-            loads.append((load.opname, load.argval, is_appended or is_incremented))
-    return loads
+    instructions = list(dis.get_instructions(code))
+    target_starts = {_get_start(x) for x in instructions if x.opname in _STORES} - {None}
+    return [
+        (
+            x.opname,
+            "getattr" if x.opname == "MATCH_CLASS" else x.argval,
+            (following.opname, following.argval) == ("LOAD_ATTR", "append"),
+        )
+        for x, following in pairwise(instructions)
+        if x.opname in _LOADS and (_get_start(x) not in target_starts or "IMPORT" in x.opname)
+    ]
+
+
+def _get_start(instruction: dis.Instruction) -> tuple[Any, int] | None:
+    span = instruction.positions
+    return (span.lineno, span.col_offset) if span and span.col_offset is not None else None

@@ -113,11 +113,12 @@ def make_memoized_constant():
 
 
 def make_call_log():
-    log, call_count = [], 0
+    log, call_count, statistics = [], 0, {"calls": 0}
 
     def apply_term(z, target):
         nonlocal call_count
         call_count += 1
+        statistics["calls"] += 1
         log.append(z)
         return 2 * z
 
@@ -372,6 +373,12 @@ def import_coefficient(_):
     return k
 
 
+def match_coefficient(state):
+    match state:
+        case SimpleNamespace(k=k):
+            return k
+
+
 def assign_k(state):
     state.k = 5
 
@@ -385,6 +392,8 @@ GUARDED_CASES = {  # make_state, read_state, change_state
     "module": (make_module, lambda x: x.k, assign_k),
     "object array": (lambda: np.array([2], object), lambda x: x[0], lambda x: setitem(x, 0, 5)),
     "override": (make_subclass_instance, lambda x: x.scale, lambda x: assign_k(type(x))),
+    "class pattern": (lambda: SimpleNamespace(k=2), match_coefficient, assign_k),
+    "shadowing": (make_subclass_instance, lambda x: x.scale, assign_k),
     "slots": (Schedule, lambda x: x.k, assign_k),
     "new attribute": (SimpleNamespace, lambda x: getattr(x, "k", 2), assign_k),
     "nested list": (lambda: Pair([[2]], 0), lambda x: x.weights[0][0], lambda x: x[0][0].insert(0, 5)),
@@ -481,6 +490,25 @@ def test_state_of_user_operation_and_penalty_is_guarded():
     k, lam = 5.0, 10.0
     descent.epoch([0], 1)
     assert descent.theta[0] == -3 - 15
+
+
+def test_object_that_holds_its_compiled_method_is_guarded_only_in_what_that_reads(capsys):
+    class Trainer:
+        def __init__(self):
+            self.k, self.theta, self.frame, self.call_count, self.log = 2, np.ones(1), make_frame(), 0, []
+            self.fast = jit(self.compute_loss)
+
+        def compute_loss(self, theta):
+            self.call_count += 1
+            self.log.append(1)
+            return self.k * theta[0]
+
+    trainer = Trainer()
+    for _ in range(5):
+        trainer.theta -= trainer.fast(trainer.theta)[1]
+    assert (trainer.theta[0], trainer.call_count) == (1 - 5 * 2, 2) and capsys.readouterr().err == ""
+    trainer.k = 5
+    assert trainer.fast([1.0])[0] == 5
 
 
 def test_jit_inside_jit_is_refused():
