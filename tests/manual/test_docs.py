@@ -12,7 +12,7 @@ import autodiff
 import nn
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = sorted([*ROOT.glob("autodiff/**/*.py"), *ROOT.glob("nn/**/*.py")])
 PUBLIC = [(package, name) for package in (autodiff, nn) for name in package.__all__]
 
