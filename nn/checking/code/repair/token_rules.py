@@ -185,8 +185,8 @@ def change_calls(context: EditContext) -> Iterator[Edit]:
                 node.func, Cost.OTHER_FUNCTION + Cost.RARE * (not is_user_function), other
             )
         receivers = [node.func.value] if isinstance(node.func, ast.Attribute) else []
-        for argument in *node.args[:2], *receivers:
-            yield context.replace_node(node, Cost.DROP_OPERAND, context.get_text(argument))
+        for operand in *node.args[:2], *receivers:
+            yield context.replace_node(node, Cost.DROP_OPERAND, context.get_text(operand))
 
         arguments = [*map(context.get_text, node.args), *map(context.get_text, node.keywords)]
         additions = context.scope.list_flags(callee) if is_user_function else _KEYWORD_ARGUMENTS.get(name, ())
