@@ -45,12 +45,16 @@ class ProgramTrace(Trace):
             if kind == "dot":  # a trace interleaves the factors
                 operand_ids = operand_ids[::2] + operand_ids[1::2]
             op = kind if isinstance(kind, Op) else ops.OPS["sum" if kind == "sum-1" else kind]
-            operands, grad = [Tracer(self, k) for k in operand_ids], grads[node_id]
+            operands, out, grad = (
+                [Tracer(self, k) for k in operand_ids],
+                Tracer(self, node_id),
+                grads[node_id],
+            )
+            is_unused = grad == 0  # a branch that was not chosen adds 0, even if its derivative is infinite
             for k, operand_id in enumerate(operand_ids):
                 if operand_id >= 0:  # not a constant
-                    term = op.compute_partial(k, operands, Tracer(self, node_id)) * grad
-                    # A branch that was not chosen adds 0, even if its derivative is infinite.
-                    grads[operand_id] = grads.get(operand_id, 0.0) + ops.where(grad == 0, 0.0, term)
+                    term = ops.where(is_unused, 0.0, op.compute_partial(k, operands, out) * grad)
+                    grads[operand_id] = grads[operand_id] + term if operand_id in grads else term
         return [grads.get(input_id, 0.0) for input_id in self._inputs]
 
     def export_program(self, outputs: Mapping[str, Any]) -> dict[str, Any]:

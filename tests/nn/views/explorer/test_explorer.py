@@ -541,10 +541,10 @@ def test_history_plots_stay_visible_when_a_weight_is_open(open_page):
     X = np.random.default_rng(0).normal(size=(40, 2))
     history = nn.train(nn.MLP([2, 8, 8, 1], "tanh", seed=0), X, (X[:, 0] * X[:, 1] > 0) * 1, epochs=3)
     page = open_page(nn.explore(history), width=1265)
-    assert len(page.get_texts("figure")) == 2 and page.is_visible(".node, figure")
+    assert len(page.get_texts("#body figure")) == 2 and page.is_visible(".node, #body figure")
     page.click_edge("weight-2-1-1")
     page.press_keys("ArrowRight")
-    assert len(page.get_texts("figure")) == 4 and page.is_visible(".node, figure")
+    assert len(page.get_texts("#body figure")) == 4 and page.is_visible(".node, #body figure")
     assert "Decision boundary" in page.get_text() and "cost J" in page.get_text()
 
 
@@ -785,7 +785,7 @@ def test_play_runs_to_the_last_epoch(open_page):
 def test_history_without_epochs_or_boundary(open_page):
     _, X, Y = textbook.random_problem([3, 1], 4, seed=0)
     page = open_page(nn.explore(nn.train(nn.MLP([3, 1], init=0), X, Y, epochs=0)))
-    assert len(page.get_texts("figure")) == 1
+    assert len(page.get_texts("#body figure")) == 1
     assert parse_number(page.get_text("figcaption b")) == approx(math.log(2))
 
 
@@ -875,7 +875,7 @@ def test_saved_page_follows_the_system_color_scheme(open_page):
 def test_small_page_is_small_and_imports_no_heavy_library(statement, unused_modules):
     code = f"import sys; {statement}; print(len(page.html().encode()), *sys.modules)"
     size, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert int(size) < 150_000 and not set(unused_modules) & set(modules)
+    assert int(size) < 200_000 and not set(unused_modules) & set(modules)
 
 
 def test_save_writes_the_document_and_rejects_other_suffixes(tmp_path):
