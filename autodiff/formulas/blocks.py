@@ -7,7 +7,7 @@ from string.templatelib import Interpolation, Template
 from typing import Any, NamedTuple
 
 from autodiff import extra_ops, ops
-from autodiff.formulas.expressions import COMPARISONS, Blank, Call, Formula, NamedValue, Number, Symbol, Text
+from autodiff.formulas.expressions import Blank, Call, Formula, NamedValue, Number, Symbol, Text
 from autodiff.formulas.precision import find_sufficient_digits
 from autodiff.ops import Op
 
@@ -67,10 +67,9 @@ class EquationSide(NamedTuple):
 
 
 class RightSides(NamedTuple):
-    """All that follows the left side: the sides, the comparisons that chose the result, and a remark."""
+    """All that follows the left side: the sides, and a remark."""
 
     sides: Sequence[EquationSide]
-    conditions: Sequence[Formula] = ()
     remark: Formula | None = None
 
 
@@ -105,8 +104,6 @@ class Equation(Equality):
         sides = [EquationSide(form, digits) for form in forms]
         if self.is_blank:
             return RightSides([*sides, EquationSide(Blank(), digits)])
-        if isinstance(formula, Number):
-            return RightSides([*sides, result], _merge_conditions(formula.conditions))
         if isinstance(formula, Call) and any(isinstance(part, NamedValue) for part in formula.walk()):
             sufficient = find_sufficient_digits(formula, self.left.value, digits)
             if sufficient is None and math.isfinite(self.left.value):
@@ -159,15 +156,6 @@ class Section(NamedTuple):
 
     title: Heading
     blocks: list[Block]
-
-
-def _merge_conditions(conditions: Sequence[Call]) -> list[Formula]:
-    """One comparison for each pair of sides: a ≤ b and a ≥ b become a = b."""
-    orderings = {sign: {x for x in (-1, 0, 1) if compare(x, 0)} for sign, compare in COMPARISONS.items()}
-    allowed: dict[tuple[Formula, ...], set[int]] = {}
-    for condition in conditions:
-        allowed[condition.args] = allowed.get(condition.args, {-1, 0, 1}) & orderings[str(condition.head)]
-    return [Call(sign, args) for args in allowed for sign in orderings if orderings[sign] == allowed[args]]
 
 
 def make_glossary(blocks: Sequence[Block]) -> list[Block]:

@@ -5,12 +5,15 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from itertools import groupby
+from typing import Any
 
 from autodiff.formulas.blocks import Block, Equality, Heading, InlineText, LatexFigure, RightSides, Title
 from autodiff.formulas.expressions import Formula
 from autodiff.formulas.latex import LatexWriter, convert_for_pdflatex, convert_words, protect_from_markdown
 from autodiff.formulas.mathml import MathMLWriter
 from autodiff.formulas.writers import Writer
+
+type Row = tuple[bool, str]  # whether it continues the side above, and its text
 
 TEXT_WIDTH = 100  # columns
 _TYPESET_WIDTH = 90  # columns of text that fit a page once typeset
@@ -42,18 +45,15 @@ def _write_sides(right: RightSides, digits: int, writer_type: type[Writer]) -> l
     sides = [writer_type(side.digits, side.shows_values).write_segments(side.formula) for side in right.sides]
     for side in sides:
         side[0] = writer.write_infix("=") + side[0]
-    if right.conditions:
-        conditions = writer.write_words("\u00a0and\u00a0").join(map(writer.write, right.conditions))
-        sides[-1][-1] += writer.comma + writer.write_words("because\u00a0") + conditions
+    if right.remark:
+        sides[-1].append(writer.remark_gap + writer.write(right.remark))
     return sides
 
 
-def _break_rows(
-    right: RightSides, digits: int, writer_type: type[Writer], width: int
-) -> list[tuple[bool, str]]:
-    """The sides in rows of at most `width` columns, each with whether it continues the side above."""
-    rows: list[tuple[bool, str]] = []
-    column, is_broken = 0, False
+def _break_rows(block: Equality, digits: int, writer_type: type[Writer], width: int) -> list[Row]:
+    """The sides in rows of at most `width` columns."""
+    rows: list[Row] = []
+    right, column, is_broken = block.build_sides(digits), 0, False
     texts = _write_sides(right, digits, Writer)
     sides = texts if writer_type is Writer else _write_sides(right, digits, writer_type)
     for text, side in zip(texts, sides):
@@ -72,13 +72,11 @@ def _break_rows(
     return rows
 
 
-def _group_equalities(blocks: Sequence[Block]) -> Iterator[InlineText | LatexFigure | list[Equality]]:
+def _group_equalities(blocks: Sequence[Any]) -> Iterator[InlineText | LatexFigure | list[Equality]]:
     """The blocks, with consecutive equalities gathered into a list."""
-    for _, run in groupby(blocks, lambda block: isinstance(block, Equality)):
+    for is_equality, run in groupby(blocks, lambda block: isinstance(block, Equality)):
         group = list(run)
-        yield from (block for block in group if not isinstance(block, Equality))
-        if equalities := [block for block in group if isinstance(block, Equality)]:
-            yield equalities
+        yield from [group] if is_equality else group
 
 
 def write_text(blocks: Sequence[Block], digits: int) -> str:
@@ -94,40 +92,26 @@ def write_text(blocks: Sequence[Block], digits: int) -> str:
             text = write_inline_text(item, str, lambda formula: writer.write(formula).replace(" ", "\u00a0"))
             lines += textwrap.wrap(text, TEXT_WIDTH, initial_indent=margin, subsequent_indent=margin)
         elif isinstance(item, list):
-            lines += _write_text_equalities(item, writer, margin)
+            lines += [line for equality in item for line in _write_text_equality(equality, digits, margin)]
     return "\n".join(lines).lstrip("\n").replace("\u00a0", " ")
 
 
-def _write_text_equalities(equalities: Sequence[Equality], writer: Writer, margin: str) -> list[str]:
-    lines: list[str] = []
-    remarks = {}  # by the index of the line that each follows
-    for equality in equalities:
-        left, right = margin + writer.write(equality.left), equality.build_sides(writer.digits)
-        indent, rows = " " * len(left), _break_rows(right, writer.digits, Writer, TEXT_WIDTH - len(left))
-        for k, (is_continuation, row) in enumerate(rows):
-            start = (indent if k else left) + ("  " if is_continuation else "")
-            lines.append(start + row.replace("\n", f"\n{indent}   "))
-        if right.remark:
-            remarks[len(lines) - 1] = writer.write(right.remark)
-    column = max((len(lines[k]) for k in remarks), default=0) + 4
-    for k, remark in remarks.items():
-        has_room = column + len(remark) <= TEXT_WIDTH
-        lines[k] = lines[k].ljust(column) + remark if has_room else f"{lines[k]}\n{remark.rjust(TEXT_WIDTH)}"
-    return lines
+def _write_text_equality(equality: Equality, digits: int, margin: str) -> Iterator[str]:
+    left = margin + Writer(digits).write(equality.left)
+    indent, rows = " " * len(left), _break_rows(equality, digits, Writer, TEXT_WIDTH - len(left))
+    for k, (is_continuation, row) in enumerate(rows):
+        start = (indent if k else left) + ("  " if is_continuation else "")
+        yield start + row.replace("\n", f"\n{indent}   ")
 
 
 def _write_aligned_rows(equalities: Sequence[Equality], digits: int) -> list[str]:
     """Rows for LaTeX's align, whose equals signs stand in one column."""
     writer, rows = LatexWriter(digits), []
     for equality in equalities:
-        right, width = equality.build_sides(digits), _TYPESET_WIDTH - len(Writer(digits).write(equality.left))
-        for k, (is_continuation, row) in enumerate(_break_rows(right, digits, LatexWriter, width)):
+        width = _TYPESET_WIDTH - len(Writer(digits).write(equality.left))
+        for k, (is_continuation, row) in enumerate(_break_rows(equality, digits, LatexWriter, width)):
             left = "" if k else writer.write(equality.left) + " "
             rows.append(left + (r"&\qquad {}" if is_continuation else "&") + row.strip())
-        if right.remark and right.sides[-1].shows_values:  # a line of numbers leaves no room for a column
-            rows.append(rf"&\qquad {writer.write(right.remark)}")
-        elif right.remark:
-            rows[-1] += f" && {writer.write(right.remark)}"
     return rows
 
 
@@ -201,9 +185,6 @@ def write_html_block(block: Block, digits: int, writer_type: type[MathMLWriter] 
         f'<span class="side" style="{_SIDE_STYLE}">{"".join(map(write_math, side))}</span>'
         for side in _write_sides(right, digits, writer_type)
     )
-    if right.remark:
-        remark = write_math(writer.write(right.remark))
-        sides += f'<span class="remark" style="{_SIDE_STYLE};margin-left:2em;opacity:.7">{remark}</span>'
     return (
         f'<div class="equality {class_name}" style="{_EQUATION_STYLE}">'
         f"<span>{write_math(writer.write(block.left))}</span><span>{sides}</span></div>"

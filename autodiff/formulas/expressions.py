@@ -5,11 +5,11 @@ import operator
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autodiff import extra_ops, ops
+from autodiff import ops
 from autodiff._internal.operand import Operand
 from autodiff.ops import Op
 
@@ -18,7 +18,6 @@ COMPARISONS = {
     "≥": operator.ge, ">": operator.gt,
 }  # fmt: skip
 
-LOGARITHM_BASES = {extra_ops.log2: 2.0, extra_ops.log10: 10.0}
 MAX_TERMS = 7  # a sum of up to this many terms is written out
 _ABRIDGED_TERM_COUNT = 3  # and a longer one shows this many
 _SCRIPTS = re.compile("(.+?)([⁰¹²³⁴-⁹⁽⁾]*)((?:[₀-₉]+(?:,[₀-₉]+)*)?)", re.DOTALL)
@@ -78,10 +77,9 @@ class Text(Formula):
 
 @dataclass(frozen=True)
 class Number(Formula):
-    """A constant. If it is one branch of a `where`, `conditions` holds the comparisons that chose it."""
+    """A constant."""
 
     value: float
-    conditions: tuple[Call, ...] = field(default=(), compare=False)
 
     def evaluate(self) -> float:
         return self.value
@@ -220,11 +218,4 @@ def abridge_formula(formula: Formula) -> Formula:
     args = formula.args
     if formula.head is ops.sum_op and len(args) > MAX_TERMS:
         return make_long_sum([arg.evaluate() for arg in args], lambda k: abridge_formula(args[k]))
-    if formula.head is ops.logsumexp_op and len(args) > MAX_TERMS:
-        # The total of the rest is again a logsumexp, so a reader can still evaluate the line.
-        values = [arg.evaluate() for arg in args]
-        indices = select_largest(values, _ABRIDGED_TERM_COUNT)
-        remainder = ops.logsumexp_op(*(value for k, value in enumerate(values) if k not in indices))
-        name = Text(f"logsumexp of {len(args) - len(indices):,} more")
-        args = (*(args[k] for k in indices), NamedValue(name, remainder))
     return Call(formula.head, tuple(map(abridge_formula, args)))

@@ -89,10 +89,10 @@ def _convert_characters(text: str) -> str:
 class LatexWriter(TypesetWriter):
     """Writes formulas for LaTeX's mathematics mode."""
 
-    minus, slice_colon = "-", "{:}"
+    minus, slice_colon, remark_gap = "-", "{:}", r"\qquad "
     gap = wide_gap = r"\thinspace "
     blank = r"\underline{\hspace{7em}\mathstrut}\rule[-1.8em]{0pt}{3em}"  # with room to work below it
-    function_template, logarithm_template = r"\mathop{{}%s}\nolimits ", r"\log_{%g}"
+    function_template = r"\mathop{{}%s}\nolimits "
     root_template, summation_template, prime_template = r"\sqrt{%s}", r"\sum_{%s} ", "{%s}'"
     fraction_template, partial_template = r"\frac{%s}{%s}", r"\frac{\partial %s}{\partial %s}"
 
@@ -145,9 +145,6 @@ class LatexWriter(TypesetWriter):
     def write_cases(self, cases: Sequence[tuple[str, str]]) -> str:
         return r"\begin{cases} " + r" \\ ".join(map(" & ".join, cases)) + r" \end{cases}"
 
-    def write_column(self, cells: Sequence[str]) -> str:
-        return r"\begin{bmatrix} " + r" \\ ".join(cells) + r" \end{bmatrix}"
-
     def write_matrix(self, rows: Sequence[Sequence[str]]) -> str:
-        body = r" \\ ".join(map(" & ".join, rows))
-        return rf"\left[\begin{{array}}{{{'r' * len(rows[0])}}} {body} \end{{array}}\right]"
+        body, columns = r" \\ ".join(map(" & ".join, rows)), "r" * len(rows[0]) if rows[0][1:] else "c"
+        return rf"\left[\begin{{array}}{{{columns}}} {body} \end{{array}}\right]"

@@ -19,7 +19,7 @@ class MathMLWriter(TypesetWriter):
     minus, comma, slice_colon = '<mo lspace="0" rspace="0">−</mo>', '<mo form="infix">,</mo>', ":"
     gap = wide_gap = '<mspace width=".17em"></mspace>'
     blank = '<mspace width="7em" height="1em" style="border-bottom:1px solid;margin-bottom:2em"></mspace>'
-    logarithm_template = "<msub><mrow><mi>log</mi></mrow><mn>%g</mn></msub>"
+    remark_gap = '<mspace width="2em"></mspace>'
     root_template, prime_template = "<msqrt>%s</msqrt>", "%s<mtext>′</mtext>"
     summation_template = "<munder><mo>∑</mo><mrow>%s</mrow></munder>"
     fraction_template = "<mfrac><mrow>%s</mrow><mrow>%s</mrow></mfrac>"
@@ -68,11 +68,8 @@ class MathMLWriter(TypesetWriter):
     def write_cases(self, cases: Sequence[tuple[str, str]]) -> str:
         return _write_table(cases, _CASES_STYLE, "left")
 
-    def write_column(self, cells: Sequence[str]) -> str:
-        return _write_table([[cell] for cell in cells], _MATRIX_STYLE, "center")
-
     def write_matrix(self, rows: Sequence[Sequence[str]]) -> str:
-        return _write_table(rows, _MATRIX_STYLE, "right")
+        return _write_table(rows, _MATRIX_STYLE, "right" if rows[0][1:] else "center")
 
 
 def _write_script(text: str) -> str:

@@ -7,7 +7,7 @@ from decimal import Context, Decimal, localcontext
 
 from autodiff import ops
 from autodiff.formatting import format_number
-from autodiff.formulas.expressions import Call, Formula
+from autodiff.formulas.expressions import COMPARISONS, Call, Formula
 from autodiff.ops import Op
 
 _MAX_DIGITS = 17
@@ -53,9 +53,11 @@ def _round_as_printed(value: float, digits: int) -> Decimal:
 
 
 def _evaluate_as_printed(formula: Formula, digits: int) -> Decimal:
-    if not isinstance(formula, Call) or isinstance(formula.head, str):
+    if not isinstance(formula, Call):
         return _round_as_printed(formula.evaluate(), digits)
     values = [_evaluate_as_printed(arg, digits) for arg in formula.args]
+    if isinstance(formula.head, str):
+        return Decimal(COMPARISONS[formula.head](*values))
     if formula.head in _DECIMAL_OPS:
         return _DECIMAL_OPS[formula.head](*values)
     return Decimal(repr(formula.head.evaluate(list(map(float, values)))))

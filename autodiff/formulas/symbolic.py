@@ -1,8 +1,8 @@
 """Symbolic calculus: a Python function traced into a simplified formula, and the derivative of a formula.
 
-A comparison of known values selects its branch. A comparison of free symbols keeps both, as a `where`: for a
-Python `if`, the function is called again with the other outcome. No derivative is written here: the partial
-derivatives of the table of operations are traced like any other function.
+A comparison keeps both of its branches, as a `where`: for a Python `if`, the function is called again with
+the other outcome. No derivative is written here: the partial derivatives of the table of operations are
+traced like any other function.
 """
 
 import math
@@ -10,26 +10,18 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from autodiff import ops
+from autodiff import extra_ops, ops
 from autodiff._internal.errors import TraceError
 from autodiff._internal.operand import Operand
-from autodiff.formulas.expressions import (
-    LOGARITHM_BASES,
-    Call,
-    Formula,
-    Number,
-    make_formula,
-    substitute_parts,
-)
+from autodiff.formulas.expressions import Call, Formula, Number, make_formula, substitute_parts
 from autodiff.ops import Op
 from autodiff.value import Value
 
 ZERO, ONE = Number(0.0), Number(1.0)
 MAX_SIZE = 20_000  # nodes; a shared subexpression counts once for each use, so sizes can grow exponentially
 _MAX_PATHS = 64
-_NEGATIONS = {"<": "≥", "≥": "<", ">": "≤", "≤": ">", "=": "≠", "≠": "="}
 
-# The outcome of each undecided comparison on the path that is being traced.
+# The outcome of each comparison on the path that is being traced.
 _outcomes: ContextVar[dict[Formula, bool]] = ContextVar("outcomes")
 
 
@@ -70,13 +62,8 @@ class SymbolicOperand(Operand):
 
     def apply(self, op: Op, operands: tuple[Any, ...]) -> Any:
         args = list(map(_convert_to_formula, operands))
-        if op is ops.where_op and isinstance(condition := operands[0], SymbolicCondition):
-            args[0] = condition.formula if condition.outcome is None else args[0]
-        if op is ops.where_op and isinstance(decision := args[0], Number):
-            branch = args[1] if decision.value else args[2]
-            if isinstance(branch, Number):
-                branch = Number(branch.value, (*decision.conditions, *branch.conditions))
-            return SymbolicOperand(branch)
+        if op is ops.where_op and isinstance(operands[0], SymbolicCondition):
+            args[0] = operands[0].formula
         return SymbolicOperand(simplify_call(op, *args))
 
     def apply_take(self, items: Sequence[Any]) -> Any:
@@ -103,17 +90,12 @@ class SymbolicOperand(Operand):
 
 
 class SymbolicCondition(SymbolicOperand):
-    """The result of a comparison. Its `outcome` is None if a side has no value."""
+    """The result of a comparison."""
 
     is_condition = True
-    formula: Call
-
-    def __init__(self, formula: Call) -> None:
-        super().__init__(formula)
-        self.outcome = None if math.isnan(value := formula.evaluate()) else bool(value)
 
     def __bool__(self) -> bool:
-        return _outcomes.get().setdefault(self.formula, True) if self.outcome is None else self.outcome
+        return _outcomes.get().setdefault(self.formula, True)
 
     def __and__(self, other: Any) -> Any:
         return other if self else False
@@ -126,10 +108,7 @@ class SymbolicCondition(SymbolicOperand):
 
 def _convert_to_formula(x: Any) -> Formula:
     if isinstance(x, SymbolicCondition):  # used as a number, as in (x > 0) * 2
-        if x.outcome is None:
-            return Call(ops.where_op, (x.formula, ONE, ZERO))
-        true_statement = x.formula if x.outcome else Call(_NEGATIONS[str(x.formula.head)], x.formula.args)
-        return Number(float(x.outcome), (true_statement,))
+        return Call(ops.where_op, (x.formula, ONE, ZERO))
     if isinstance(x, SymbolicOperand):
         return x.formula
     return Number(x.data if isinstance(x, Value) else float(x))
@@ -140,7 +119,7 @@ def derive_partial(op: Op, k: int, args: Sequence[Formula], out: Formula) -> For
     if op is ops.sum_op:  # or a long sum would be traced once for each of its terms
         return ONE
     partial = trace_formula(lambda *xs: op.compute_partial(k, xs[:-1], xs[-1]), [*args, out])
-    if base := LOGARITHM_BASES.get(op):  # log(2) says more than 0.6931
+    if base := {extra_ops.log2: 2.0, extra_ops.log10: 10.0}.get(op):  # log(2) says more than 0.6931
         return substitute_parts(partial, {Number(math.log(base)): Call(ops.log, (Number(base),))})
     return partial
 
@@ -156,8 +135,7 @@ def differentiate_formula(formula: Formula, variable: Formula) -> Formula:
         return simplify_call(ops.where_op, formula.args[0], *branches)
     total: Formula = ZERO
     for k, arg in enumerate(formula.args):
-        inner = differentiate_formula(arg, variable)
-        if inner != ZERO or (isinstance(inner, Number) and inner.conditions):
+        if (inner := differentiate_formula(arg, variable)) != ZERO:
             outer = derive_partial(formula.head, k, formula.args, formula)
             total = simplify_call(ops.add, total, simplify_call(ops.multiply, outer, inner))
             if total.size > MAX_SIZE:
@@ -171,7 +149,7 @@ def differentiate_formula(formula: Formula, variable: Formula) -> Formula:
 def simplify_call(op: Op, *args: Formula) -> Formula:
     """`op` on these formulas, simplified at the top level."""
     if all(isinstance(arg, Number) for arg in args):
-        return Number(make_formula(op, args).evaluate(), _collect_conditions(*args))
+        return Number(make_formula(op, args).evaluate())
     match op, args:
         case ops.multiply, (left, right):
             return _simplify_product(left, right)
@@ -185,7 +163,17 @@ def simplify_call(op: Op, *args: Formula) -> Formula:
             return Call(ops.divide, (numerator, denominator**2))
         case ops.where_op, (_, if_true, if_false) if if_true == if_false:
             return if_true
+        case ops.where_op, (condition, if_true, if_false) if not math.isnan(outcome := condition.evaluate()):
+            if not is_piecewise_constant(make_formula(op, args)):  # a table such as ReLU's slope stays whole
+                return if_true if outcome else if_false
     return make_formula(op, args)
+
+
+def is_piecewise_constant(formula: Formula) -> bool:
+    """Whether the formula is a constant, or a choice among constants."""
+    if isinstance(formula, Call) and formula.head is ops.where_op:
+        return all(map(is_piecewise_constant, formula.args[1:]))
+    return isinstance(formula, Number)
 
 
 def split_coefficient(formula: Formula) -> tuple[float, Formula]:
@@ -201,14 +189,10 @@ def split_coefficient(formula: Formula) -> tuple[float, Formula]:
     return 1.0, formula
 
 
-def _collect_conditions(*args: Formula) -> tuple[Call, ...]:
-    return tuple(dict.fromkeys(c for arg in args if isinstance(arg, Number) for c in arg.conditions))
-
-
 def _simplify_product(left: Formula, right: Formula) -> Formula:
     (c, x), (d, y) = split_coefficient(left), split_coefficient(right)
     if c * d == 0 or x == y == ONE:
-        return Number(c * d, _collect_conditions(left, right))
+        return Number(c * d)
     match x, y:
         case (Number(), factor) | (factor, Number()):
             pass

@@ -5,11 +5,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from autodiff import ops
+from autodiff import extra_ops, ops
 from autodiff.formatting import format_number, format_subscript, format_superscript
 from autodiff.formulas.expressions import (
     COMPARISONS,
-    LOGARITHM_BASES,
     Call,
     Formula,
     Matrix,
@@ -25,7 +24,7 @@ BREAK = "\0"  # marks where a line may end, at the same points in every format
 COMPARISON, SUM, SIGNED, PRODUCT, POWER, ATOM = range(6)  # precedences, from the loosest
 
 _MAX_UNBROKEN_LENGTH = 90  # characters, estimated, of a formula that is not broken within its brackets
-_FUNCTION_NAMES = {ops.maximum: "max", ops.minimum: "min"}
+_FUNCTION_NAMES = {ops.maximum: "max", ops.minimum: "min", extra_ops.log2: "log₂", extra_ops.log10: "log₁₀"}
 _HAS_OPERATOR = re.compile(r"\w ?[-−+*/·×^] ?[\w(]")  # a label such as x1*w1 + b needs brackets
 
 
@@ -34,9 +33,8 @@ class Writer:
 
     fraction_precedence = PRODUCT
     # Markup that needs no decision. Each %s stands for a part that is already written.
-    minus, comma, gap, wide_gap, blank = "−", ", ", "", " ", "_" * 10
-    function_template, logarithm_template, root_template = "%s", "log%g", "√(%s)"
-    partial_template, prime_template = "∂%s/∂%s", "%s′"
+    minus, comma, gap, wide_gap, remark_gap, blank = "−", ", ", "", " ", " " * 4, "_" * 10
+    function_template, root_template, partial_template, prime_template = "%s", "√(%s)", "∂%s/∂%s", "%s′"
 
     def __init__(self, digits: int = 4, shows_values: bool = False) -> None:
         self.digits, self.shows_values = digits, shows_values
@@ -103,12 +101,8 @@ class Writer:
                     condition, left, right = right.args
                     cases.append((self.write(left), self.write_words("if\u00a0") + self.write(condition)))
                 return self.write_cases([*cases, (self.write(right), self.write_words("otherwise"))]), SIGNED
-        name = self.write_name(
-            "".join(c if c.isprintable() else " " for c in _FUNCTION_NAMES.get(op, op.name))
-        )
-        base = LOGARITHM_BASES.get(op)
-        function = self.logarithm_template % base if base else self.function_template % name
-        return function + self._write_arguments(call, args), ATOM
+        name = Symbol.from_label(_FUNCTION_NAMES.get(op, op.name))
+        return self.function_template % self.write(name) + self._write_arguments(call, args), ATOM
 
     def _write_notation(self, call: Call, head: str, args: Sequence[Formula]) -> tuple[str, int]:
         match head, args:
@@ -235,6 +229,9 @@ class TypesetWriter(Writer):
 
     def write_summation(self, index: Formula) -> str:
         return self.summation_template % self.write(index)
+
+    def write_column(self, cells: Sequence[str]) -> str:
+        return self.write_matrix([[cell] for cell in cells])
 
     def write_slice(self, operand: Formula, index: str) -> str:
         script = index.replace(" ", "").replace(":", self.slice_colon)

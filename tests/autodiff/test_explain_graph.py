@@ -87,7 +87,7 @@ def test_every_operation_matches_a_calculator_and_its_central_difference(op, num
         (autodiff.sigmoid, "∂y/∂x = y · (1 − y) = "),
         (lambda x: x**3, "∂y/∂x = 3 · x² = 3 × (−2)² = 12"),
         (lambda x: 1 / x, "∂y/∂x = −y/x = −(−0.5)/(−2) = −0.25"),
-        (autodiff.relu, "∂y/∂x = 0, because x ≤ 0"),
+        (autodiff.relu, "∂y/∂x = {1 if x > 0; 0 otherwise} = {1 if −2 > 0; 0 otherwise} = 0"),
         (autodiff.define_op("cube", lambda x: x**3, lambda x, out: 3 * x * x), "∂y/∂x = 3 · x² = "),
         (
             autodiff.define_op("erf", math.erf, lambda x, out: 2 * math.exp(-x * x) / math.pi**0.5),
@@ -220,9 +220,13 @@ def test_a_user_operation_is_not_mistaken_for_its_namesake(name):
 @pytest.mark.parametrize(
     ("f", "x", "expected"),
     [
-        (lambda x: autodiff.maximum(x, 2), 2, "∂y/∂x = 0.5, because x = 2\nThe two sides of y are tied"),
-        (lambda x: autodiff.minimum(x, 2), 3, "∂y/∂x = 0, because x > 2"),
-        (abs, 0, "∂y/∂x = 0, because x = 0\ny has a corner"),
+        (lambda x: autodiff.maximum(x, 2), 2, "otherwise} = 0.5\nThe two sides of y are tied"),
+        (
+            lambda x: autodiff.minimum(x, 2),
+            2.00001,
+            "0 if 2.00001 > 2; 0.5 otherwise} = 0",
+        ),
+        (abs, 0, "otherwise} = 0\ny has a corner"),
         (
             lambda x: autodiff.where(x > 5, x, 1.0),
             2,

@@ -74,7 +74,7 @@ def test_mathml_is_well_formed_and_its_matrices_use_standard_css():
 
 def test_logarithms_are_typeset_with_their_base():
     explanation = autodiff.explain((x := Value(4.0, "x")).log10(), x)
-    assert r"\log_{10}(x)" in explanation.latex()
+    assert r"{\text{log}}_{10}" in explanation.latex()
     assert "<msub><mrow><mi>log</mi></mrow><mn>10</mn></msub>" in explanation.html()
 
 

@@ -25,14 +25,16 @@ FUNCTIONS = {
     "min": min,
 }
 OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
+COMPARISONS = {"<": operator.lt, ">": operator.gt, "≠": operator.ne}
 SIGNS = str.maketrans({"−": "-", "×": "*", "^": "**", "²": "**2", "³": "**3", "⁴": "**4", "√": "sqrt"})
+SIGNS |= str.maketrans("₀₁₂", "012")  # in log₂ and log₁₀
 ROUNDING_REMARK = "(floating-point rounding decides these digits)"
 
 
 def parse_equations(explanation):
     """Each equation, with its continuation lines joined on, as the list of its sides."""
     text = re.sub(r"\n +(?=[=+−×·⊙] )", " ", str(explanation).replace(ROUNDING_REMARK, ""))
-    lines = [line.partition(", because")[0].strip() for line in text.splitlines()]
+    lines = [line.strip() for line in text.splitlines()]
     return [line.split(" = ") for line in lines if " = " in line and not line.startswith("Here")]
 
 
@@ -41,8 +43,19 @@ def parse_results(explanation):
     return {left: sides[-1] for left, *sides in parse_equations(explanation)}
 
 
+def select_case(cases):
+    """The branch that applies, of "1 if 0.4 > 0; 0 otherwise"."""
+    *branches, default = cases.split("; ")
+    for branch in branches:
+        value, left, sign, right = re.fullmatch("(.*) if (.*) ([<>≠]) (.*)", branch).groups()
+        if COMPARISONS[sign](evaluate_text(left), evaluate_text(right)):
+            return value
+    return default.removesuffix(" otherwise")
+
+
 def evaluate_text(text):
     """What a calculator shows for a side that has only numbers."""
+    text = re.sub(r"\{(.*?)\}", lambda match: f"({select_case(match[1])})", text)
     source = re.sub(r"\|(.*?)\|", r"abs(\1)", text.translate(SIGNS))
 
     def evaluate_node(node):
