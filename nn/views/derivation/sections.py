@@ -1,6 +1,5 @@
 """The text of a derivation. It is written in the Θ notation's quantities, and then translated."""
 
-import re
 from collections.abc import Iterator
 from string.templatelib import Template
 
@@ -14,6 +13,7 @@ from nn.equations import rules
 from nn.equations.example import derive_softmax_partial
 from nn.equations.symbols import COST, LAM, LOSS, LR, M, Quantity, get_g_layer, make_sum
 from nn.views.derivation.functions import NetworkFormulas, TracedFunction, reindex_units
+from nn.views.explanation.captions import fill_template
 from nn.views.explanation.matrix_forms import MAX_WORKED_UNITS, describe_matrices
 
 _J, _K = Symbol("j"), Symbol("k")
@@ -284,8 +284,7 @@ def _generate_cost_gradient(network: NetworkFormulas) -> Iterator[Block]:
     )
     for l, part in arrays:
         yield _make_identity(Quantity("D", l, part), rules.make_cost_gradient(l, part, notation))
-    parts = re.split(r"\{(\w+)\}", notation.entry.scaling_note)  # every second part names a quantity
-    yield Note(*(Quantity(part) if k % 2 else part for k, part in enumerate(parts)))
+    yield Note(*fill_template(notation.entry.scaling_note, Quantity))
     yield Note(
         t"Last, gradient descent moves each layer's weights against their gradient, with learning rate {LR}:"
     )

@@ -55,7 +55,7 @@ class PassNarrator:
     ) -> None:
         self.equations = PassEquations(p, notation, digits)  # which refuses a pass without layers
         self.p, self.notation, self.L = p, notation, len(p.sizes)
-        self.captions = PassCaptions(p.net, p.loss, p.m, p.lam, notation)
+        self.captions = PassCaptions(p, notation)
         self._is_by_unit = visible_units is not None
         self._units = visible_units or {l: list(range(1, width + 1)) for l, width in enumerate(p.sizes, 1)}
 
@@ -91,7 +91,7 @@ class PassNarrator:
         layers = list(self._units)[1:]
         for l in layers:
             yield from self._generate_forward(l, row)
-        blocks = [self.captions.describe_loss(), *self.equations.get_example(row).derive_loss()]
+        blocks = [self.captions.describe_step("losses"), *self.equations.get_example(row).derive_loss()]
         if self.p.m > 1:
             section = Section(Heading(f"Example {row}, loss"), blocks)
         else:
@@ -113,19 +113,19 @@ class PassNarrator:
     def _derive_forward(self, l: int, units: list[int], quantities: Sequence[str], row: int) -> list[Block]:
         example, blocks = self.equations.get_example(row), list[Block]()
         if "z" in quantities:
-            blocks.append(self.captions.describe_weighted_sum())
+            blocks.append(self.captions.describe_step("z"))
             blocks += [block for j in units for block in example.derive_weighted_sum(l, j)]
         if "a" in quantities:
-            blocks += [self.captions.describe_activation(l), *example.derive_activations(l, units)]
+            blocks += [self.captions.describe_step("a", l), *example.derive_activations(l, units)]
         return blocks
 
     def _generate_backward(self, l: int, row: int) -> Iterator[Step]:
-        groups, captions = self._group_units(l), self.captions
+        groups = self._group_units(l)
         for units in groups:
             # Only the first output shows why g′ cancels under cross-entropy.
             is_repeated = units is not groups[0] and l == self.L and self.p.loss == "cross_entropy"
             worked = self._select_units(l, units, row)
-            caption = captions.describe_repeated_cancellation() if is_repeated else captions.describe_delta(l)
+            caption = self.captions.describe_step("repeated cancellation" if is_repeated else "delta", l)
             blocks = [caption, *self.equations.get_example(row).derive_deltas(l, worked, not is_repeated)]
             section = Section(self._make_title("Backward", self._format_group(l, units), row), blocks)
             make_form = partial(make_matrix_form, self.p, l=l, row=row) if units is groups[-1] else None
@@ -136,7 +136,9 @@ class PassNarrator:
     def narrate_cost(self) -> Section:
         """J from the losses."""
         title = f"Cost of all {self.p.m:,} examples" if self.p.m > 1 else "Cost"
-        return Section(Heading(title), [self.captions.describe_cost(), *self.equations.batch.derive_cost()])
+        return Section(
+            Heading(title), [self.captions.describe_step("J"), *self.equations.batch.derive_cost()]
+        )
 
     def generate_gradient_steps(self, shows_sums: bool = True) -> Iterator[Step]:
         """D, from the last layer back. With `shows_sums`, a batch's Δ comes before each."""
@@ -150,7 +152,7 @@ class PassNarrator:
         for l, units, weights, worked in self._group_weights():
             title = Heading(f"Update: the weights into {self._format_group(l, units)}")
             blocks = [block for weight in worked for block in self.equations.batch.derive_update(*weight, lr)]
-            section = Section(title, [self.captions.describe_update(), *blocks])
+            section = Section(title, [self.captions.describe_step("theta"), *blocks])
             yield Step("Update", section, ["theta"], l, units, weights=weights, worked_weights=worked)
 
     def _group_weights(self) -> Iterator[tuple[int, list[int], list[WeightIndex], list[WeightIndex]]]:
@@ -166,8 +168,8 @@ class PassNarrator:
                 yield l, units, weights, [weights[k] for k in indices]
 
     def _derive_gradient(self, weights: Sequence[WeightIndex], shows_sums: bool = True) -> list[Block]:
-        blocks: list[Block] = [self.captions.describe_accumulation()] if self.p.m > 1 and shows_sums else []
-        blocks.append(self.captions.describe_gradient())
+        blocks: list[Block] = [self.captions.describe_step("Delta")] if self.p.m > 1 and shows_sums else []
+        blocks.append(self.captions.describe_step("D"))
         for weight in weights:
             equations = self.equations.batch.derive_gradient(*weight)
             blocks += equations if shows_sums else equations[-1:]
@@ -186,7 +188,7 @@ class PassNarrator:
             caption = Caption("An input is given, not computed. No weight feeds it, so it needs no error.")
             return Section(title, [caption, *example.derive_activations(l, [j])])
         blocks = self._derive_forward(l, [j], ["z", "a"], row)
-        blocks += [self.captions.describe_delta(l), *example.derive_deltas(l, [j])]
+        blocks += [self.captions.describe_step("delta", l), *example.derive_deltas(l, [j])]
         gradient = example.get_a_gradient(l, j).name
         if not any(isinstance(block, Equation) and block.left.name == gradient for block in blocks):
             caption = Caption("And this is how fast the loss changes with the unit's output, not its sum:")

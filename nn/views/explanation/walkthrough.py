@@ -57,7 +57,7 @@ def _generate_givens(
     yield from (Heading("Given"), *captions.describe_network(p.net, p.loss))
     yield captions.describe_indices(notation)
     if not formulas:
-        yield narrator.captions.describe_conventions()
+        yield Note(*narrator.captions.describe_step("conventions").parts)
     yield make_figure(p, notation)
     if answers:
         yield Note("Results are rounded, and are put in with more digits where a calculator needs them.")

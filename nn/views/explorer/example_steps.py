@@ -89,7 +89,7 @@ class ExampleSteps:
 
     def _build_opening(self) -> Panel:
         context, typesetter, p = self.context, self._typesetter, self.p
-        blocks = typesetter.format_blocks(self.context.narrator.captions.describe_goal())
+        blocks = typesetter.format_blocks([context.narrator.captions.describe_step("goal")])
         blocks += context.format_by_notation(lambda notation: make_example_givens(p, notation, self.row))
         blocks += context.format_matrices("theta", p.theta)
         for k, notation in enumerate(context.notation.notations):

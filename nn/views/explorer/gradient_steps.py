@@ -52,7 +52,7 @@ class GradientSteps:
         # From here on the edges show D, and those that have none yet are grey.
         first.texts = {"legend": context.format_legend("gradient", "D", scale)}
         first.styles = {format_weight_id(*w): NEUTRAL_STYLE for w in self._diagram.weights} | first.styles
-        blocks = typesetter.format_blocks([narrator.captions.describe_update()])
+        blocks = typesetter.format_blocks([narrator.captions.describe_step("theta")])
         blocks += context.format_matrices("D", p.D)
         blocks.append(typesetter.format_aside("Click any line to see its gradient worked out."))
         yield from (first, *others, Panel("The whole gradient", blocks, "Gradient"))
@@ -101,7 +101,7 @@ class GradientSteps:
         ) -> Panel:
             total = NamedValue(Call("new", (name,)), after[l].item(j - 1, i))
             equation = Equation(total, NamedValue(name, before[l].item(j - 1, i)) + term)
-            caption = self._narrator.captions.describe_accumulation()
+            caption = self._narrator.captions.describe_step("Delta")
             blocks: list[Block] = [caption, Note("For the weight that is marked:"), equation]
             panel = self._typesetter.make_panel(Section(Heading(f"Sum: add {subject}"), blocks), "Sum")
             panel.blocks += [*context.format_matrices("Delta", after), self._index_note]

@@ -45,7 +45,7 @@ class PracticePageBuilder:
     def build_model(self, notation: str, title: str, introduction: str = "") -> PageModel:
         p, context, diagram = self.p, self.context, self.context.diagram
         examples = [ExampleSteps(context, row, None) for row in range(p.m)]
-        notes = [*describe_network(p.net, p.loss), context.narrator.captions.describe_conventions()]
+        notes = [*describe_network(p.net, p.loss), context.narrator.captions.describe_step("conventions")]
         blocks = context.typesetter.format_blocks([Note(introduction), *notes, Note(_INSTRUCTION)])
         styles = compute_edge_styles(diagram.get_entries(p.theta), context.compute_edge_scale(p.theta))
         steps = [Panel(title, blocks, "Start", texts={"legend": _LEGEND}, styles=styles)]
@@ -103,13 +103,13 @@ class PracticePageBuilder:
         captions, equations = self.context.narrator.captions, self.context.narrator.equations
         example, batch = equations.get_example(row), equations.batch
         derivations = {
-            "z": lambda: [captions.describe_weighted_sum(), *example.derive_weighted_sum(l, j)],
-            "a": lambda: [captions.describe_activation(l), *example.derive_activations(l, [j])],
-            "losses": lambda: [captions.describe_loss(), *example.derive_loss()],
-            "delta": lambda: [captions.describe_delta(l), *example.derive_deltas(l, [j], False)],
-            "J": lambda: [captions.describe_cost(), *batch.derive_cost()],
-            "Delta": lambda: [captions.describe_accumulation(), batch.derive_gradient(l, j, i)[0]],
-            "D": lambda: [captions.describe_gradient(), batch.derive_gradient(l, j, i)[-1]],
-            "theta": lambda: [captions.describe_update(), *batch.derive_update(l, j, i, self.lr or 0.0)],
+            "z": lambda: example.derive_weighted_sum(l, j),
+            "a": lambda: example.derive_activations(l, [j]),
+            "losses": lambda: example.derive_loss(),
+            "delta": lambda: example.derive_deltas(l, [j], False),
+            "J": lambda: batch.derive_cost(),
+            "Delta": lambda: [batch.derive_gradient(l, j, i)[0]],
+            "D": lambda: [batch.derive_gradient(l, j, i)[-1]],
+            "theta": lambda: batch.derive_update(l, j, i, self.lr or 0.0),
         }
-        return derivations[quantity]()
+        return [captions.describe_step(quantity, l), *derivations[quantity]()]
