@@ -28,8 +28,15 @@ def get_contours(ax):
     return [contour.get_paths()[0].vertices for contour in contours]
 
 
+def get_displayed_texts(texts):
+    """What Matplotlib draws for each text, which must not be mathtext."""
+    results = [text._preprocess_math(text.get_text()) for text in texts]
+    assert not any(is_math for _, is_math in results)
+    return [string.lstrip() for string, _ in results]
+
+
 def get_legend_texts(ax):
-    return [text.get_text() for text in ax.get_legend().get_texts()]
+    return get_displayed_texts(ax.get_legend().texts)
 
 
 def test_cost_starts_at_epoch_0_and_switches_to_log_scale():
@@ -63,8 +70,9 @@ def test_run_labels_are_literal_and_user_labels_keep_mathtext(history):
         for label in labels:
             plot(subject, label=label, ax=ax)
         ax.figure.canvas.draw()
-        assert get_legend_texts(ax) == ["$a_$", "_a", "0.1", r"$\alpha$"]
-        assert [text.get_parse_math() for text in ax.get_legend().texts] == [False, False, False, True]
+        user_text, *texts = ax.get_legend().texts
+        assert get_displayed_texts(texts) == ["$a_$", "_a", "0.1"]
+        assert user_text.get_text() == r"$\alpha$" and user_text.get_parse_math()
 
 
 @pytest.mark.parametrize(
@@ -99,8 +107,8 @@ def test_network_names_label_boundary_and_weights():
     assert ax.collections[-1].get_offsets().tolist() == [[-1, 2], [2, 2]]
     ax = nn.plot_weights(net)
     ax.figure.canvas.draw()
-    assert tuple(text.get_text() for text in ax.get_xticklabels()) == net.feature_names
-    assert tuple(text.get_text() for text in ax.get_yticklabels()) == net.class_names
+    assert tuple(get_displayed_texts(ax.get_xticklabels())) == net.feature_names
+    assert tuple(get_displayed_texts(ax.get_yticklabels())) == net.class_names
 
 
 def test_validation_plot_includes_unregularized_training_loss():
@@ -140,7 +148,7 @@ def test_target_columns_name_classes_literally():
         nn.MLP([2, 2], seed=0), POINTS, pd.DataFrame(np.eye(2)[[0, 0, 1, 1]], columns=names)
     )
     ax.figure.canvas.draw()
-    assert [text.get_text() for text in ax.get_legend().texts] == names
+    assert get_legend_texts(ax) == names
 
 
 @pytest.mark.parametrize(
