@@ -1,6 +1,7 @@
 """Where a gradient comes from: the chain rule at one node, in symbols, then in numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -13,13 +14,6 @@ from autodiff.formulas import documents, worksheets
 from autodiff.formulas.blocks import Block, Title, make_glossary
 from autodiff.narration import GraphNarrator
 from autodiff.value import Value
-
-_WRITERS_BY_SUFFIX = {
-    ".txt": documents.write_text,
-    ".md": documents.write_markdown,
-    ".tex": documents.write_latex_document,
-    ".html": documents.write_html_document,
-}
 
 
 class Term(NamedTuple):
@@ -76,11 +70,15 @@ class Explanation:
         return documents.write_html(self.blocks, self.digits)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write text, Markdown, LaTeX or a web page, by the suffix: .txt, .md, .tex or .html."""
-        write = _WRITERS_BY_SUFFIX.get(Path(path).suffix.lower())
-        if write is None:
-            raise ValueError(f"cannot save an explanation as {str(path)!r}: use .txt, .md, .tex or .html")
-        write_whole(path, write(self.blocks, self.digits).rstrip("\n").encode() + b"\n")
+        """Write the format that the suffix names: .txt, .md, .tex, .html, or for a derivation .py."""
+        writers = self._get_writers()
+        if (write := writers.get(Path(path).suffix.lower())) is None:
+            raise ValueError(f"cannot save this as {str(path)!r}: use one of {', '.join(writers)}")
+        write_whole(path, write().rstrip("\n").encode() + b"\n")
+
+    def _get_writers(self) -> dict[str, Callable[[], str]]:
+        write_page = partial(documents.write_html_document, self.blocks, self.digits)
+        return {".txt": self.__repr__, ".md": self.markdown, ".tex": self.latex, ".html": write_page}
 
     def _repr_markdown_(self) -> str:
         return self.markdown()

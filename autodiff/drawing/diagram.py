@@ -14,7 +14,7 @@ from autodiff import ops
 from autodiff._internal.recovery import compute_adjoints
 from autodiff.chain_rule import Edge, name_unlabeled_nodes
 from autodiff.drawing import style
-from autodiff.drawing.geometry import Box, Connector, Size, compute_bounds, parse_point
+from autodiff.drawing.geometry import Box, Connector, Size, parse_point
 from autodiff.drawing.rendering import Drawing
 from autodiff.drawing.selection import Selection
 from autodiff.drawing.style import Scale, truncate_text
@@ -50,6 +50,7 @@ class ScalarDiagram:
         grads: Mapping[Value, float] | None = None,
     ) -> None:
         self.selection, self.digits, self._get_name = selection, digits, get_name
+        self._default_names = name_unlabeled_nodes(selection.node_indices)
         self.edges_into: dict[Value, list[Edge]] = {node: [] for node in selection.nodes}
         self.edges_out_of: dict[Value, list[Edge]] = {node: [] for node in selection.nodes}
         for edge in selection.edges:
@@ -65,19 +66,11 @@ class ScalarDiagram:
 
     def _compute_flow(self, edge: Edge) -> float:
         flow = edge.local_grad * self.grads[edge.node]
-        return 0.0 if math.isnan(flow) and self.is_unchosen(edge) else flow
-
-    def is_unchosen(self, edge: Edge) -> bool:
-        """Whether `edge` lies only on branches that where, maximum or the like discarded."""
-        return edge.is_unchosen or edge.node not in self._adjoints
+        return 0.0 if math.isnan(flow) and (edge.is_unchosen or edge.node not in self._adjoints) else flow
 
     @cached_property
     def _adjoints(self) -> dict[Value, float]:
         return compute_adjoints(list(self.selection.node_indices))
-
-    @cached_property
-    def _default_names(self) -> dict[Value, str]:
-        return name_unlabeled_nodes(self.selection.node_indices)
 
     def format_name(self, node: Value) -> str:
         """The node's label, or else v₁, v₂, … in topological order."""
@@ -97,8 +90,6 @@ class ScalarDiagram:
             formula = "\n".join("".join(line).strip() for line in lines)
             if len(formula) <= MAX_FORMULA_LENGTH:
                 return formula
-        if node.operation is ops.dot_op:
-            return f"dot of {format_count(count // 2, 'pair')}"
         return f"{truncate_text(node.op, MAX_FORMULA_LENGTH)} of {format_count(count, 'operand')}"
 
     def format_title(self, node: Value, max_length: int) -> str:
@@ -142,9 +133,8 @@ class ScalarDiagram:
             entry = entries_by_id[selection.get_edge_id(edge)]
             tip, *points = map(parse_point, entry["pos"].removeprefix("e,").split())
             connectors[edge] = Connector(points, Box(*parse_point(entry["lp"]), *label_sizes[edge]), tip)
-        all_boxes = [*boxes.values(), *(c.label for c in connectors.values() if c.label)]
-        corners = [corner for box in all_boxes for corner in ((box.left, box.top), (box.right, box.bottom))]
-        bounds = compute_bounds([*corners, *(point for c in connectors.values() for point in c.points)])
+        left, bottom, right, top = map(float, output["bb"].split(","))
+        bounds = Box((left + right) / 2, -(bottom + top) / 2, right - left, top - bottom)
         return GraphLayout(boxes, connectors, bounds)
 
 

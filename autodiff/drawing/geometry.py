@@ -1,6 +1,5 @@
 """The shapes of a layout. Lengths are in points, and y increases downwards, as in SVG."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 type Point = tuple[float, float]
@@ -41,12 +40,6 @@ class Connector(NamedTuple):
     points: list[Point]
     label: Box | None = None
     tip: Point | None = None
-
-
-def compute_bounds(points: Iterable[Point]) -> Box:
-    """The smallest box that contains `points`."""
-    xs, ys = zip(*points)
-    return Box((min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys))
 
 
 def parse_point(text: str) -> Point:

@@ -16,7 +16,6 @@ lazy import pygraphviz
 from autodiff._internal.files import write_whole
 from autodiff.drawing.placement import assign_positions
 
-_FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 _PNG_DPI, _CSS_DPI = 144, 96
 _graphviz_lock = threading.Lock()  # Graphviz has global state
 
@@ -39,13 +38,13 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as svg, png, pdf or dot, according to the suffix of `path`."""
-        name = os.fspath(path)
-        if (file_format := _FORMATS.get(Path(path).suffix.lower())) is None:
-            raise ValueError(f"cannot save a drawing as {name!r}: end the name in .svg, .png, .pdf or .dot")
-        if file_format in ("svg", "dot"):
-            write_whole(path, (self.svg() if file_format == "svg" else self.graph.source).encode())
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".svg", ".png", ".pdf", ".dot", ".gv"):
+            raise ValueError(f"cannot save a drawing as {str(path)!r}: end it in .svg, .png, .pdf or .dot")
+        if suffix in (".png", ".pdf"):
+            write_whole(path, self.render(suffix[1:]))
         else:
-            write_whole(path, self.render(file_format))
+            write_whole(path, (self.svg() if suffix == ".svg" else self.graph.source).encode())
 
     def render(self, file_format: str) -> bytes:
         """The picture in one of Graphviz's output formats, such as "png" or "pdf"."""

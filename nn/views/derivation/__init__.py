@@ -6,11 +6,9 @@ code        the same equations as a NumPy function
 """
 
 import math
+from collections.abc import Callable
 from itertools import chain
-from os import PathLike
-from pathlib import Path
 
-from autodiff import write_whole
 from autodiff.explanation import Explanation
 from autodiff.formulas.blocks import make_glossary
 from autodiff.validation import describe_type, validate_integer
@@ -50,15 +48,8 @@ class Derivation(Explanation):
         """The source of a NumPy function `backprop` that evaluates these equations and returns (J, grads)."""
         return write_backprop(self._network)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write text, Markdown, LaTeX, a web page or the function: .txt, .md, .tex, .html or .py."""
-        suffix = Path(path).suffix.lower()
-        if suffix == ".py":
-            write_whole(path, self.python().encode())
-        elif suffix in (".txt", ".md", ".tex", ".html"):
-            super().save(path)
-        else:
-            raise ValueError(f"cannot save a derivation as {str(path)!r}: use .txt, .md, .tex, .html or .py")
+    def _get_writers(self) -> dict[str, Callable[[], str]]:
+        return super()._get_writers() | {".py": self.python}
 
 
 def derive_backprop(

@@ -7,6 +7,8 @@ walkthrough    the document of a whole pass
 figure         the network as a LaTeX picture
 """
 
+from functools import partial
+
 import autodiff
 from autodiff import Value
 from autodiff.explanation import Explanation, list_terms
@@ -19,8 +21,6 @@ from nn.equations.worked import PassEquations, WorkedNumber
 from nn.notation import Notation
 from nn.views.explanation.narration import PassNarrator
 from nn.views.explanation.walkthrough import build_walkthrough
-
-_NOT_A_WEIGHT = "lr= updates a plain MLP's weights, and this node is not one: leave it out, or use p.weight"
 
 
 def explain(
@@ -45,57 +45,49 @@ def explain(
         raise TypeError(f"nn.explain takes a Pass, but got {describe_type(p)}: call {hint}")
     autodiff.format_number(0.0, digits)  # refuse bad digits before any work
     lr = None if lr is None else validate_nonnegative_float(lr, "lr")
+    names = Notation.from_network(notation, p.net) if p.has_layers else Notation(notation, 0)
     if node is None:
-        narrator = PassNarrator(p, _make_notation(p, notation), digits)
+        narrator = PassNarrator(p, names, digits)
         blocks = build_walkthrough(narrator, lr, answers, formulas)
         worked = (p.J, narrator.equations.batch.list_cost_terms(), blocks)
-    elif not isinstance(node, Value):
+    elif isinstance(node, Value):
+        worked = _derive_node(p, node, names, digits, lr)
+    else:
         raise TypeError(
             f"the node to explain must be a Value of the pass, but got {describe_type(node)}: "
             "use p.unit(l, j).z for z and δ, p.unit(l, j).a, or p.weight(l, j, i)"
         )
-    elif p.net.is_standard and (p.find_node_index(node) or (p.m == 1 and node is p.root)):
-        worked = _derive_textbook_node(PassEquations(p, _make_notation(p, notation), digits), node, lr)
-    else:
-        worked = _derive_graph_node(p, node, lr, notation)
     return Explanation(*worked, digits, answers, formulas, title)
 
 
-def _make_notation(p: Pass, notation: str) -> Notation:
-    return Notation.from_network(notation, p.net) if p.has_layers else Notation(notation, 0)
-
-
-def _derive_textbook_node(equations: PassEquations, node: Value, lr: float | None) -> WorkedNumber:
+def _derive_node(p: Pass, node: Value, notation: Notation, digits: int, lr: float | None) -> WorkedNumber:
     """How a z, an a, a weight or J was computed, and then its gradient, which is the value explained."""
-    index = equations.p.find_node_index(node)
-    if index and index.i is not None:
-        return equations.derive_number("D", index.l, index.j, index.i, lr=lr)
+    index = p.find_node_index(node)
+    if not p.net.is_standard or not (index or (p.m == 1 and node is p.root)):
+        worked = _derive_graph_node(p, node, notation)
+    elif not index:
+        worked = PassEquations(p, notation, digits).derive_number("J")
+    elif index.i is not None:
+        return PassEquations(p, notation, digits).derive_number("D", index.l, index.j, index.i, lr=lr)
+    else:
+        derive = partial(PassEquations(p, notation, digits).derive_number, l=index.l, j=index.j)
+        value, terms, blocks = derive("delta" if index.kind == "z" else "a_gradient")
+        worked = value, terms, derive(index.kind)[-1] + blocks
     if lr is not None:
-        raise ValueError(_NOT_A_WEIGHT)
-    if not index:
-        return equations.derive_number("J")
-    kind, l, j, _ = index
-    *_, definition = equations.derive_number(kind, l, j)
-    value, terms, blocks = equations.derive_number("delta" if kind == "z" else "a_gradient", l, j)
-    return value, terms, definition + blocks
+        raise ValueError("lr= updates a plain MLP's weights, but node is not one: omit it, or use p.weight")
+    return worked
 
 
-def _derive_graph_node(p: Pass, node: Value, lr: float | None, notation: str) -> WorkedNumber:
+def _derive_graph_node(p: Pass, node: Value, notation: Notation) -> WorkedNumber:
     """∂J/∂node by the chain rule, for a node that the textbook has no equation for."""
-    if p.m > 1 or not (
-        node in set(autodiff.topological_order(p.root)) or node in set(p.parameter_nodes.values())
-    ):
+    nodes = autodiff.topological_order(p.root) if p.m == 1 else []
+    if p.m > 1 or node not in {*nodes, *p.parameter_nodes.values()}:
         raise ValueError(
             "that node is not part of this pass's graph, which is built on a copy of the network: take it "
             "from p.unit(l, j), p.weight(l, j, i) or p.parameter_nodes; for a batch, from q = p.example(i), "
             "and explain q"
         )
-    if lr is not None:
-        raise ValueError(_NOT_A_WEIGHT)
-    names = _make_notation(p, notation)
-    symbols = {p.root: make_symbol(names.get_symbol("J"))}
-    for other in autodiff.topological_order(p.root):
-        if index := p.find_node_index(other):
-            symbols[other] = make_symbol(names.get_name(*index))
-    graph = GraphNarrator(p.root, symbols)
+    indices = {other: index for other in nodes if (index := p.find_node_index(other))}
+    symbols = {other: make_symbol(notation.get_name(*index)) for other, index in indices.items()}
+    graph = GraphNarrator(p.root, {p.root: make_symbol(notation.get_symbol("J"))} | symbols)
     return (graph.chain.get_grad(node), list_terms(graph.chain, node), graph.derive_gradient(node))

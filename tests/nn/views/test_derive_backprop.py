@@ -225,7 +225,7 @@ def test_bad_arguments_say_what_to_do(tmp_path):
         (lambda: nn.derive_backprop(net, lambda a, y: a[int(y[0])]).python(), ValueError, r"autodiff\.take"),
         (lambda: nn.derive_backprop(net, notation="V"), ValueError, "unknown notation"),
         (lambda: nn.derive_backprop(net.with_parameters([weight, weight])), ValueError, "tied"),
-        (lambda: nn.derive_backprop(net).save(tmp_path / "d.pdf"), ValueError, r"\.html or \.py"),
+        (lambda: nn.derive_backprop(net).save(tmp_path / "d.pdf"), ValueError, r"\.html, \.py"),
     ]:
         with pytest.raises(error, match=message):
             call()
