@@ -18,12 +18,30 @@ type WorkedNumber = tuple[float, list[Term], list[Block]]  # the arguments of an
 _MAX_WRITTEN_SQUARES = 24  # so that a sheet for a small network does not give part of the penalty away
 
 
-class BatchEquations:
-    """The results come from the pass, and the terms from the δ and a that it stored for each example."""
+class PassEquations:
+    """The equations of a pass. Each example's graph is built once, when it is first needed.
 
-    def __init__(self, p: Pass, notation: Notation) -> None:
-        self.p, self.notation = p, notation
+    For J, Δ and D, the results come from the pass, and the terms from the δ and a that it stored.
+    """
+
+    def __init__(self, p: Pass, notation: Notation, digits: int = 4) -> None:
+        if not p.net.is_standard:
+            raise ValueError(
+                "only a plain MLP's pass can be worked layer by layer, and this model is another Module, "
+                "overrides its forward pass, or has tied, frozen or extra parameters: for one example, "
+                "nn.explain(p, node) and nn.explore(p.root) apply the chain rule to its own graph"
+            )
+        self.p, self.notation, self.digits = p, notation, digits
         self.m, self.lam = self.make_scalar("m", p.m), self.make_scalar("lam", p.lam)
+        self._examples: dict[int, ExampleEquations] = {}
+
+    def get_example(self, row: int) -> ExampleEquations:
+        """The equations of one row, counted from 0."""
+        validate_integer("the example", row, 0, self.p.m - 1, IndexError)
+        if row not in self._examples:
+            example_pass = self.p.example(row) if self.p.m > 1 else self.p
+            self._examples[row] = ExampleEquations(example_pass, self.notation, self.digits)
+        return self._examples[row]
 
     def make_scalar(self, quantity: str, value: float) -> NamedValue:
         """m, lam, lr, J or loss, with that value."""
@@ -111,40 +129,16 @@ class BatchEquations:
         formula = theta - self.make_scalar("lr", lr) * self.get_entry("D", l, j, i)
         return [Equation(NamedValue(Call("new", (theta.name,)), formula.evaluate()), formula)]
 
-
-class PassEquations:
-    """The equations of a pass. Each example's graph is built once, when it is first needed."""
-
-    def __init__(self, p: Pass, notation: Notation, digits: int = 4) -> None:
-        if not p.net.is_standard:
-            raise ValueError(
-                "only a plain MLP's pass can be worked layer by layer, and this model is another Module, "
-                "overrides its forward pass, or has tied, frozen or extra parameters: for one example, "
-                "nn.explain(p, node) and nn.explore(p.root) apply the chain rule to its own graph"
-            )
-        self.p, self.notation, self.digits = p, notation, digits
-        self.batch = BatchEquations(p, notation)
-        self._examples: dict[int, ExampleEquations] = {}
-
-    def get_example(self, row: int) -> ExampleEquations:
-        """The equations of one row, counted from 0."""
-        validate_integer("the example", row, 0, self.p.m - 1, IndexError)
-        if row not in self._examples:
-            example_pass = self.p.example(row) if self.p.m > 1 else self.p
-            self._examples[row] = ExampleEquations(example_pass, self.notation, self.digits)
-        return self._examples[row]
-
     def derive_number(
         self, quantity: str, l: int = 0, j: int = 0, i: int = 0, row: int = 0, lr: float | None = None
     ) -> WorkedNumber:
         """One number, by the Θ notation's indices. See `explain_number`."""
-        batch = self.batch
         if quantity in WEIGHT_QUANTITIES:
-            blocks = batch.derive_gradient(l, j, i) + ([] if lr is None else batch.derive_update(l, j, i, lr))
-            return batch.get_entry("D", l, j, i).value, batch.list_gradient_terms(l, j, i), blocks
+            blocks = self.derive_gradient(l, j, i) + ([] if lr is None else self.derive_update(l, j, i, lr))
+            return self.get_entry("D", l, j, i).value, self.list_gradient_terms(l, j, i), blocks
         if quantity in ("J", "penalty"):
             blocks = self.get_example(0).derive_loss() if self.p.m == 1 else []
-            return self.p.J, batch.list_cost_terms(), blocks + batch.derive_cost()
+            return self.p.J, self.list_cost_terms(), blocks + self.derive_cost()
         example = self.get_example(row)
         if quantity == "a_gradient":
             value = example.get_a_gradient(l, j).value

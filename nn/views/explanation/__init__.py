@@ -49,7 +49,7 @@ def explain(
     if node is None:
         narrator = PassNarrator(p, names, digits)
         blocks = build_walkthrough(narrator, lr, answers, formulas)
-        worked = (p.J, narrator.equations.batch.list_cost_terms(), blocks)
+        worked = (p.J, narrator.equations.list_cost_terms(), blocks)
     elif isinstance(node, Value):
         worked = _derive_node(p, node, names, digits, lr)
     else:

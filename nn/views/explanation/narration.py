@@ -136,9 +136,7 @@ class PassNarrator:
     def narrate_cost(self) -> Section:
         """J from the losses."""
         title = f"Cost of all {self.p.m:,} examples" if self.p.m > 1 else "Cost"
-        return Section(
-            Heading(title), [self.captions.describe_step("J"), *self.equations.batch.derive_cost()]
-        )
+        return Section(Heading(title), [self.captions.describe_step("J"), *self.equations.derive_cost()])
 
     def generate_gradient_steps(self, shows_sums: bool = True) -> Iterator[Step]:
         """D, from the last layer back. With `shows_sums`, a batch's Δ comes before each."""
@@ -151,7 +149,7 @@ class PassNarrator:
         """One step of gradient descent, in the same order."""
         for l, units, weights, worked in self._group_weights():
             title = Heading(f"Update: the weights into {self._format_group(l, units)}")
-            blocks = [block for weight in worked for block in self.equations.batch.derive_update(*weight, lr)]
+            blocks = [block for weight in worked for block in self.equations.derive_update(*weight, lr)]
             section = Section(title, [self.captions.describe_step("theta"), *blocks])
             yield Step("Update", section, ["theta"], l, units, weights=weights, worked_weights=worked)
 
@@ -171,7 +169,7 @@ class PassNarrator:
         blocks: list[Block] = [self.captions.describe_step("Delta")] if self.p.m > 1 and shows_sums else []
         blocks.append(self.captions.describe_step("D"))
         for weight in weights:
-            equations = self.equations.batch.derive_gradient(*weight)
+            equations = self.equations.derive_gradient(*weight)
             blocks += equations if shows_sums else equations[-1:]
         return blocks
 
@@ -197,13 +195,13 @@ class PassNarrator:
 
     def narrate_weight(self, weight: WeightIndex, lr: float | None = None) -> Section:
         """Everything about one weight."""
-        (l, j, i), batch = weight, self.equations.batch
-        theta, gradient = batch.get_entry("theta", l, j, i), batch.get_entry("D", l, j, i).value
+        (l, j, i), equations = weight, self.equations
+        theta, gradient = equations.get_entry("theta", l, j, i), equations.get_entry("D", l, j, i).value
         role = f"carries {self._format_unit(l, i)} to" if i else "is the bias of"
         note = Note(t"{Call('=', (theta.name, Number(theta.value)))} {role} {self._format_unit(l + 1, j)}.")
         blocks = [note, *self._derive_gradient([weight])]
         if gradient:
             effect, step = ("raises", "lowers") if gradient > 0 else ("lowers", "raises")
             blocks.append(Caption(f"Raising this weight {effect} the cost, so gradient descent {step} it."))
-        blocks += [] if lr is None else batch.derive_update(l, j, i, lr)
+        blocks += [] if lr is None else equations.derive_update(l, j, i, lr)
         return Section(Heading(t"The weight {theta.name}"), blocks)

@@ -53,7 +53,7 @@ def _list_step_blocks(step: Step, L: int) -> list[Block]:
 def _generate_givens(
     narrator: PassNarrator, lr: float | None, answers: bool, formulas: bool
 ) -> Iterator[Block]:
-    p, notation, batch = narrator.p, narrator.notation, narrator.equations.batch
+    p, notation, equations = narrator.p, narrator.notation, narrator.equations
     yield from (Heading("Given"), *captions.describe_network(p.net, p.loss))
     yield captions.describe_indices(notation)
     if not formulas:
@@ -68,7 +68,7 @@ def _generate_givens(
         )
     if matrices := matrix_forms.make_matrices(notation, "theta", p.theta):
         yield from (matrix_forms.describe_matrices(notation), *matrices)
-    scalars = [batch.m] if p.m > 1 or p.lam else []
-    scalars += [batch.lam] if p.lam else []
-    scalars += [] if lr is None else [batch.make_scalar("lr", lr)]
+    scalars = [equations.m] if p.m > 1 or p.lam else []
+    scalars += [equations.lam] if p.lam else []
+    scalars += [] if lr is None else [equations.make_scalar("lr", lr)]
     yield from (Given(scalar, scalar) for scalar in scalars)

@@ -90,11 +90,11 @@ class GradientSteps:
 
     def _generate_accumulation(self) -> Iterator[Panel]:
         """One weight's Δ, as each shown example is added to it, and then all the others."""
-        context, totals, batch = self.context, self._totals, self._narrator.equations.batch
+        context, totals, equations = self.context, self._totals, self._narrator.equations
         weights = [weight for weight in self._diagram.weights if weight[2]]  # a bias's term has no input
         (index,) = select_largest(map(abs, self._diagram.get_entries(self.p.Delta, weights).values()), 1)
         l, j, i = weight = weights[index]
-        name, shown_scale = batch.get_entry("Delta", l, j, i).name, context.compute_edge_scale(*totals)
+        name, shown_scale = equations.get_entry("Delta", l, j, i).name, context.compute_edge_scale(*totals)
 
         def build_panel(
             subject: str, before: Matrices, after: Matrices, term: Formula, scale: Scale
@@ -112,7 +112,7 @@ class GradientSteps:
             return panel
 
         for k, row in enumerate(context.rows):
-            term = batch.make_example_term(l, j, i, row)
+            term = equations.make_example_term(l, j, i, row)
             panel = build_panel(f"example {row}", totals[k], totals[k + 1], term, shown_scale)
             panel.sequence_index = k
             yield panel
@@ -141,7 +141,7 @@ class GradientSteps:
     def _format_accumulation_table(self, weight: WeightIndex) -> str:
         """Each example's term of one weight's Δ, and the running total."""
         (l, j, i), equations, notation = weight, self._narrator.equations, self.context.notation
-        deltas, inputs = equations.batch.get_factors(*weight)
+        deltas, inputs = equations.get_factors(*weight)
         table: list[list[str | float]] = []
         for row, total in zip(self.context.rows, self._totals[1:]):
             term = equations.get_example(row).p.Delta[l][j - 1, i]

@@ -101,15 +101,15 @@ class PracticePageBuilder:
 
     def _derive_number(self, quantity: str, row: int, l: int, j: int, i: int) -> list[Block]:
         captions, equations = self.context.narrator.captions, self.context.narrator.equations
-        example, batch = equations.get_example(row), equations.batch
+        example = equations.get_example(row)
         derivations = {
             "z": lambda: example.derive_weighted_sum(l, j),
             "a": lambda: example.derive_activations(l, [j]),
             "losses": lambda: example.derive_loss(),
             "delta": lambda: example.derive_deltas(l, [j], False),
-            "J": lambda: batch.derive_cost(),
-            "Delta": lambda: [batch.derive_gradient(l, j, i)[0]],
-            "D": lambda: [batch.derive_gradient(l, j, i)[-1]],
-            "theta": lambda: batch.derive_update(l, j, i, self.lr or 0.0),
+            "J": lambda: equations.derive_cost(),
+            "Delta": lambda: [equations.derive_gradient(l, j, i)[0]],
+            "D": lambda: [equations.derive_gradient(l, j, i)[-1]],
+            "theta": lambda: equations.derive_update(l, j, i, self.lr or 0.0),
         }
         return [captions.describe_step(quantity, l), *derivations[quantity]()]
