@@ -6,7 +6,6 @@ Firefox than Debian's, and Debian has no geckodriver, so `FirefoxTab` sends the 
 
 import json
 import math
-import re
 import subprocess
 import time
 from contextlib import contextmanager
@@ -151,7 +150,7 @@ def wait_until(condition):
 
 def parse_number(text):
     """The number that a page displays as −0.25, =3×10−5 or undefined."""
-    text = re.sub(r",\s*because.*", "", text).lstrip("=").replace("−", "-").replace("×10", "e")
+    text = text.lstrip("=").replace("−", "-").replace("×10", "e")
     return {"undefined": math.nan, "∞": math.inf}.get(text) or float(text)
 
 

@@ -26,8 +26,8 @@ _CAPTIONS = {
         [batch] The cost {J} is the mean of the examples' losses.
         [penalty] It also has a penalty: {lam_over_2m} times the sum of the squared weights.
         [penalty bias] The biases are not part of that sum.
-        A unit's error is {delta_definition}, where {z} is its weighted sum. A weight's gradient {D} is the
-        derivative of {J} by that weight.
+        A unit's error is {delta_definition}, where {z} is its weighted sum. A weight's gradient is
+        {D_definition}.
         [batch] {Delta} is the examples' total of {example_gradient}.""",
     "z": """
         A unit multiplies each number of the layer before by a weight, and adds them up.
@@ -132,10 +132,12 @@ class PassCaptions:
         self._tags = {str(p.loss), "batch" if p.m > 1 else "single"}
         self._tags |= {tag for tag, is_set in (("bias", p.net.has_bias), ("penalty", p.lam)) if is_set}
         symbols = {name: make_symbol(notation.get_symbol(name)) for name in _QUANTITIES}
+        gradient = Call("∂", (symbols["J"], symbols["theta"]))
         self._formulas = symbols | {
             "lam_over_m": symbols["lam"] / symbols["m"],
             "lam_over_2m": symbols["lam"] / (2 * symbols["m"]),
             "delta_definition": Call("=", (symbols["delta"], Call("∂", (symbols["loss"], symbols["z"])))),
+            "D_definition": gradient if gradient == symbols["D"] else Call("=", (symbols["D"], gradient)),
             "example_gradient": Call("∂", (symbols["loss"], symbols["theta"])),
             "update": symbols["theta"] - symbols["lr"] * symbols["D"],
         }

@@ -38,6 +38,14 @@ class Step:
     worked_weights: Sequence[WeightIndex] = ()
     make_matrix_form: Callable[[Notation], list[Block]] | None = None
 
+    def __post_init__(self) -> None:
+        """Say what the section leaves out."""
+        worked_count, count = len(self.worked_weights or self.worked_units), len(self.weights or self.units)
+        if 0 < worked_count < count:
+            kind = "weights: those with the largest gradients"
+            kind = kind if self.weights else "units: those with the largest errors, and any predicted output"
+            self.section.blocks.insert(0, Note(f"This step works {worked_count} of {count:,} {kind}."))
+
 
 class PassNarrator:
     """The steps of one pass. They depend on the notation only through its symbols and layer titles.

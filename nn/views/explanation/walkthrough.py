@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autodiff.formulas.blocks import Block, Given, Heading, Note
 from nn.views.explanation import captions, matrix_forms
 from nn.views.explanation.figure import make_figure
-from nn.views.explanation.narration import PassNarrator, Step
+from nn.views.explanation.narration import PassNarrator
 
 _MAX_WORKED_EXAMPLES = 4  # if every layer is worked in full
 
@@ -20,7 +20,7 @@ def build_walkthrough(narrator: PassNarrator, lr: float | None, answers: bool, f
         blocks += [Heading(f"Example {row}")] if p.m > 1 else []
         blocks += matrix_forms.make_example_givens(p, notation, row)
         for step in narrator.generate_example_steps(row):
-            blocks += _list_step_blocks(step, narrator.L)
+            blocks += [step.section.title, *step.section.blocks]
             blocks += step.make_matrix_form(notation) if step.make_matrix_form and answers else []
     if p.m > 1:
         title, cost = narrator.narrate_cost()
@@ -28,26 +28,13 @@ def build_walkthrough(narrator: PassNarrator, lr: float | None, answers: bool, f
         blocks += [title, omission] if worked_count < p.m else [title]
         blocks += [captions.describe_example_index(notation), *cost]
     for step in narrator.generate_gradient_steps():
-        blocks += _list_step_blocks(step, narrator.L)
+        blocks += [step.section.title, *step.section.blocks]
         blocks += matrix_forms.make_matrices(notation, "D", {step.l - 1: p.D[step.l - 1]})
     for step in () if lr is None else narrator.generate_update_steps(lr):
-        blocks += _list_step_blocks(step, narrator.L)
+        blocks += [step.section.title, *step.section.blocks]
     first_indices = {x: blocks.index(x) for x in blocks if isinstance(x, captions.StepCaption)}
     kept_indices = first_indices.values() if answers and not is_abridged else ()
     return [x for k, x in enumerate(blocks) if not isinstance(x, captions.StepCaption) or k in kept_indices]
-
-
-def _list_step_blocks(step: Step, L: int) -> list[Block]:
-    """The step's title, what it leaves out, and its working. L is the output layer."""
-    title, blocks = step.section
-    if step.weights:
-        worked_count, count = len(step.worked_weights), len(step.weights)
-        subject = "weights, those with the largest gradients"
-    else:
-        worked_count, count = len(step.worked_units), len(step.units)
-        subject = "units, those with the largest errors" + (" or the largest output" if step.l == L else "")
-    note = Note(f"Shown are {worked_count} of its {count:,} {subject}.")
-    return [title, note, *blocks] if 0 < worked_count < count else [title, *blocks]
 
 
 def _generate_givens(

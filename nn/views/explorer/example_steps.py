@@ -130,11 +130,6 @@ class ExampleSteps:
         panel.highlighted_ids = list(dict.fromkeys(ids))
         if len(units) == 1:
             panel.edge_labels = context.format_edge_labels(self.p.theta, weights)
-
-        if 0 < len(step.worked_units) < len(units):
-            prediction = ", and the largest output" if l == context.L else ""
-            note = f"This works the drawn unit with the largest error{prediction}. Click any other."
-            panel.blocks.append(self._typesetter.format_aside(note))
         if step.make_matrix_form:
             panel.blocks += context.format_by_notation(step.make_matrix_form)
         return panel

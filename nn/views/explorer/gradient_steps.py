@@ -83,9 +83,6 @@ class GradientSteps:
             else:
                 panel.focused_ids, labeled = [format_weight_id(*weight) for weight in worked], worked
             panel.edge_labels = self.context.format_edge_labels(results, labeled)
-            if len(worked) < len(weights):
-                note = f"Those are the largest gradients, ignoring sign, of the {len(weights)} highlighted"
-                panel.blocks.append(self._typesetter.format_aside(note, " lines. Click any other."))
             yield panel
 
     def _generate_accumulation(self) -> Iterator[Panel]:

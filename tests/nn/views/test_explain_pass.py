@@ -207,7 +207,7 @@ def test_the_digits_fit_two_screens_and_say_what_is_left_out(digits):
     net, X, Y = digits
     one = nn.explain(nn.backprop(net, X[0], Y[0]))
     assert verify_lines(one) > 20 and len(str(one).splitlines()) <= 100
-    assert "2 of its 25 units" in str(one) and "(398 more terms)" in str(one)
+    assert "2 of 25 units" in str(one) and "(398 more terms)" in str(one)
 
 
 @pytest.mark.slow
@@ -326,7 +326,7 @@ def test_a_sheet_without_formulas_asks_for_each_result_by_name():
 def test_a_sheet_without_formulas_states_the_definitions_that_differ_between_books():
     p = nn.backprop(nn.MLP([2, 2, 1], seed=0), [[1, 2], [0, 1]], [1, 0], "squared_error", lam=0.5)
     text = " ".join(str(nn.explain(p, answers=False, formulas=False)).split())
-    for definition in "half the sum", "δ = ∂loss/∂z", "D = ∂J/∂Θ", "λ/(2 · m)", "without the biases":
+    for definition in "half the sum", "δ = ∂loss/∂z", "D = ∂J/∂Θ", "λ/(2 · m)", "biases are not part":
         assert definition in text
 
 
