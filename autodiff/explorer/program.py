@@ -22,7 +22,7 @@ class ProgramTrace(Trace):
         self._inputs: dict[int, float] = {}  # the initial value, by id
         self._inlined_ids: dict[int, int] = {}  # for each `define_op` node, its traced value
 
-    def add_input(self, initial_value: float) -> Tracer:
+    def add_input(self, initial_value: float) -> Any:
         self._inputs[input_id := next(self.graph.unused_ids)] = initial_value
         return Tracer(self, input_id)
 

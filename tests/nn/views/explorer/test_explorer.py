@@ -519,9 +519,9 @@ def test_wide_graph_fills_the_height_of_its_pane(open_page):
     assert all(page.is_visible(".node.focused") for _ in page.iterate_steps())
 
 
-def assert_steps_fit_on_screen(page):
+def assert_steps_fit_on_screen(page, equations="#body .equality"):
     for title in page.iterate_steps():
-        assert page.is_visible(".node, #legend, #title, #body .equality"), title
+        assert page.is_visible(f".node, #legend, #title, {equations}"), title
         assert page.tab.evaluate("() => document.documentElement.scrollHeight <= innerHeight"), title
 
 
@@ -533,7 +533,8 @@ def test_default_page_fits_on_a_laptop_screen(open_page, width):
 
 @in_both_browsers
 def test_digit_page_fits_on_a_laptop_screen(open_page, digit_page):
-    assert_steps_fit_on_screen(open_page(digit_page[0], width=1265))
+    # The matrix form, which follows the equations of two outputs, is reached by scrolling the text pane.
+    assert_steps_fit_on_screen(open_page(digit_page[0], width=1265), "#body > .equality")
 
 
 @in_both_browsers
