@@ -532,29 +532,6 @@ NEGATIVE_INDICES = (
 """
 )
 
-NORMALIZATION = """\
-import numpy as np
-
-def layernorm_forward(x, gamma, beta, ln_param):
-    std = x.std(axis=1, keepdims=True)
-    normalized = (x - x.mean(axis=1, keepdims=True)) / std
-    return gamma * normalized + beta, (normalized, std, gamma)
-
-def layernorm_backward(dout, cache):
-    normalized, std, gamma = cache
-    dnorm = dout * gamma
-    dx = (dnorm - dnorm.mean(1)[:, None] - normalized * (dnorm * normalized).mean(1)[:, None]) / std
-    return dx, np.sum(dout * normalized, axis=0), dout.sum(axis=0)
-"""
-
-STRIDED_SLICES = CS231N_WINDOWS.replace(
-    "        dw += np.tensordot(dout[:, :, i, j].T, padded[window], 1)",
-    """\
-        stride, size = conv_param["stride"], w.shape[2]
-        patch = padded[:, :, i * stride : i * stride + size, j * stride : j * stride + size]
-        dw += np.tensordot(dout[:, :, i, j].T, patch, 1)""",
-)
-
 # The constructor needs a generator and a name for each layer. The backward pass accumulates one pair.
 ACCUMULATING = """\
 import numpy as np
@@ -600,24 +577,6 @@ def affine_backward(dout, cache):
     return dx, dw, dout.sum(axis=0)
 """
 
-POOLING_LOOPS = """\
-import numpy as np
-
-def max_pool_forward_naive(x, pool_param):
-    size, step = pool_param["pool_height"], pool_param["stride"]
-    windows = np.lib.stride_tricks.sliding_window_view(x, (size, size), (2, 3))[:, :, ::step, ::step]
-    return windows.max(axis=(4, 5)), (x, size, step)
-
-def max_pool_backward_naive(dout, cache):
-    x, size, step = cache
-    dx = np.zeros_like(x)
-    for n, c, i, j in np.ndindex(dout.shape):
-        window = x[n, c, i * step : i * step + size, j * step : j * step + size]
-        row, column = divmod(int(window.argmax()), size)
-        dx[n, c, i * step + row, j * step + column] += dout[n, c, i, j]
-    return dx
-"""
-
 # It defines no loss, and takes class labels.
 SOFTMAX = """\
 import numpy as np
@@ -641,43 +600,3 @@ class Network:
         self.W1 -= learning_rate * dW1
         self.W2 -= learning_rate * dW2
 """
-
-# Each factor of the hidden layer's delta has a statement of its own.
-COURSE_STEPS = COURSE.replace(
-    """\
-    d2 = d3 @ Theta2 * a2 * (1 - a2)
-    D1 = (d2[:, 1:].T @ a1 + lambda_ * R1) / m
-    D2 = (d3.T @ a2 + lambda_ * R2) / m
-""",
-    """\
-    product = d3 @ Theta2[:, 1:]
-    derivative = a2 * (1 - a2)
-    d2 = product * derivative[:, 1:]
-    D1 = d2.T @ a1 / m
-    D2 = d3.T @ a2 / m
-    D1 += lambda_ * R1 / m
-    D2 += lambda_ * R2 / m
-""",
-)
-
-# An edit of the helper can turn it into the constant 1.
-COURSE_HELPER = COURSE.replace("    d3 = a3 - Y\n", "    d3 = (a3 - Y)\n") + (
-    "\ndef sigmoid_gradient(a):\n    derivative = a * (1 - a)\n    return derivative\n"
-)
-
-SEPARATE_SCALING = CS231N_NETWORK.replace(
-    "        dscores = (probs - np.eye(len(b2))[y]) / len(X)\n",
-    """\
-        dscores = probs.copy()
-        dscores[range(len(X)), y] -= 1
-        dscores /= len(X)
-""",
-)
-
-# The loop reads the entry of grads that its previous iteration stored.
-STORED_GRADIENTS = ACTIVATION_HELPERS.replace(
-    'dA, grads[f"dW{L}', 'grads[f"dA{L - 1}"], grads[f"dW{L}'
-).replace(
-    'dA, grads[f"dW{l}"], grads[f"db{l}"] = layer_backward(dA,',
-    'grads[f"dA{l - 1}"], grads[f"dW{l}"], grads[f"db{l}"] = layer_backward(grads[f"dA{l}"],',
-)
