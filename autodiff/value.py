@@ -69,8 +69,8 @@ class Value(ValueProtocols):  # the base adds 2 * x, x.exp() and the like, compa
                 out = op.value(a, b := other._data)
                 local_grads = partial_a(a, b, out), partial_b(a, b, out)
                 return self._make_node(out, op, operands, operands, local_grads)
-            if type(other) is float or type(other) is int:  # a constant is no parent, so it needs no partial
-                out = op.value(a, b := other * 1.0)
+            if isinstance(other, (float, int)):  # a constant is no parent, so it needs no partial
+                out = op.value(a, b := float(other))
                 return self._make_node(out, op, operands, (self,), (partial_a(a, b, out),))
         except ValueError, ArithmeticError:
             pass

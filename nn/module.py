@@ -10,12 +10,11 @@ import numpy as np
 
 from autodiff import Value
 from autodiff.formatting import format_count
-from nn._internal import examples, frames, metrics, model_file, parameter_tree, validation
+from nn._internal import frames, metrics, model_file, parameter_tree, validation
+from nn._internal.model_factory import make_factory
 from nn._internal.model_file import FilePath
-from nn._internal.outputs import infer_output_activation
 from nn._internal.parameter_tree import NamedValues
 from nn._internal.recording import record
-from nn._internal.template import ModelTemplate
 from nn._internal.validation import Array
 
 __all__ = ["Module", "record"]
@@ -87,14 +86,14 @@ class Module:
 
     def with_parameters(self, nodes: Iterable[Any]) -> Self:
         """A copy that uses these very Values as its parameters. A Value listed twice ties two weights."""
-        nodes, template = list(nodes), ModelTemplate(self)
-        _validate_shape((len(nodes),), len(template.parameters))
-        return template.bind_parameters(nodes)  # type: ignore[no-any-return]
+        nodes, factory = list(nodes), make_factory(self)
+        _validate_shape((len(nodes),), len(factory.parameters))
+        return factory.bind_parameters(nodes)  # type: ignore[no-any-return]
 
     def with_theta(self, vector: Any) -> Self:
         """An independent copy with this unrolled vector as its parameters."""
-        template = ModelTemplate(self)
-        return template.make_model(_validate_vector(vector, len(template.parameters)))  # type: ignore[no-any-return]
+        factory = make_factory(self)
+        return factory.make_model(_validate_vector(vector, len(factory.parameters)))  # type: ignore[no-any-return]
 
     def copy(self) -> Self:
         """An independent copy, such as one to keep from before training."""
@@ -139,11 +138,10 @@ class Module:
 
     def predict(self, X: Any) -> Array:
         """The outputs as an array with a row for each example, or without that axis for one example."""
-        template = ModelTemplate(self)
-        if frames.has_labels(X):
-            template.validate_labels(X)
-        inputs = examples.read_inputs(X, self, template.is_standard)
-        outputs = template.compute_outputs(inputs)
+        factory = make_factory(self)
+        factory.validate_labels(X)
+        inputs = factory.read_inputs(X)
+        outputs = factory.compute_outputs(inputs)
         return outputs[0] if inputs.is_flat else outputs
 
     def accuracy(self, X: Any, Y: Any, threshold: float | None = None) -> float:
@@ -152,10 +150,10 @@ class Module:
         With one-hot targets, the largest output is the prediction. With one output, multi-label targets
         or a given `threshold`, each output is thresholded, and a row is correct if all its outputs are.
         """
-        template = ModelTemplate(self)
-        template.validate_labels(X, Y)
-        inputs = examples.read_inputs(X, self, template.is_standard)
-        outputs = template.compute_outputs(inputs)
+        factory = make_factory(self)
+        factory.validate_labels(X, Y)
+        inputs = factory.read_inputs(X)
+        outputs = factory.compute_outputs(inputs)
         if outputs.ndim > 2:
             raise ValueError(
                 f"accuracy needs one list of outputs for each example, but they have shape "
@@ -167,11 +165,7 @@ class Module:
             validation.validate_class_indices(indices, class_count, allows_padding=False)
             Y = indices == np.arange(class_count)
         Y = validation.validate_targets(Y, class_count, m, self.class_names)
-        if template.is_standard:
-            activation = template.template.activations[-1]
-        else:
-            activation = infer_output_activation(Module.copy(self)(inputs.restore_example(0)))
-        return metrics.compute_accuracy(outputs, Y, activation, threshold)
+        return metrics.compute_accuracy(outputs, Y, factory.infer_output_activation(inputs), threshold)
 
     def _get_input_width(self) -> int | None:
         """The length of an example, or None if it may have any shape."""

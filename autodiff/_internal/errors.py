@@ -88,10 +88,3 @@ def validate_scalar_result(result: Any) -> Any:
     if hasattr(result, "is_operand") or is_number(result):
         return result
     raise TypeError(f"the function must return one Value or number, but returned {describe_type(result)}")
-
-
-def make_float_conversion_error() -> TypeError:
-    return TypeError(
-        "turning a Value into a float would detach it from the graph and lose its gradient: "
-        "write v.exp() or autodiff.exp(v) in place of math.exp(v), or v.data for the bare number"
-    )

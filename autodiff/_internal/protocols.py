@@ -97,7 +97,10 @@ class ValueProtocols(Operand):
         return self._data != 0
 
     def __float__(self) -> NoReturn:
-        raise errors.make_float_conversion_error()
+        raise TypeError(
+            "turning a Value into a float would detach it from the graph and lose its gradient: "
+            "write v.exp() or autodiff.exp(v) in place of math.exp(v), or v.data for the bare number"
+        )
 
     def __format__(self, spec: str) -> str:
         return format(self._data, spec) if spec else repr(self)

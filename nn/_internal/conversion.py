@@ -26,13 +26,24 @@ class NetworkDescription(NamedTuple):
     class_names: Names | None = None
 
 
-def describe_torch_model(model: Any) -> NetworkDescription:
-    """The MLP that computes what a `torch.nn.Sequential` does."""
+def copy_torch_model(model: Any) -> Any:
+    """A float64 copy of a `torch.nn.Sequential`. Even reading a weight may change one of its buffers."""
     if _get_torch_type(model) not in ("Sequential", "Linear"):
         raise TypeError(
             f"from_torch takes a torch.nn.Sequential, but got {type(model).__name__}: for a module with its "
             "own forward, list its layers in order, as in Sequential(model.fc1, ReLU(), model.fc2)"
         )
+    for layer in model.modules():
+        if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+            raise ValueError(
+                f"cannot convert {type(layer).__name__}: remove its forward hooks or replaced forward method"
+            )
+    validate_weight_count(sum(tensor.numel() for tensor in model.parameters()), "the Sequential has")
+    return copy.deepcopy(model).cpu().double()
+
+
+def describe_torch_model(model: Any) -> NetworkDescription:
+    """The MLP that computes what a result of `copy_torch_model` does."""
     linears: list[Any] = []
     activations: list[Activation] = []
     for index, layer in enumerate(_list_torch_layers(model)):
@@ -53,7 +64,6 @@ def describe_torch_model(model: Any) -> NetworkDescription:
     tensors = [tensor for layer in linears for tensor in (layer.weight, layer.bias) if tensor is not None]
     if len(set(map(id, tensors))) < len(tensors):
         raise ValueError("the Sequential uses one parameter twice: write tied weights as an nn.Module")
-    validate_weight_count(sum(tensor.numel() for tensor in tensors), "the Sequential has")
     weights = [_convert_tensor(layer.weight) for layer in linears]
     biases = [None if layer.bias is None else _convert_tensor(layer.bias) for layer in linears]
     thetas = convert_weights_to_thetas(weights, biases, transposed=True)
@@ -61,16 +71,16 @@ def describe_torch_model(model: Any) -> NetworkDescription:
 
 
 def validate_torch_outputs(model: Any, predict: Callable[[Array], Array], input_count: int) -> None:
-    """Raise a ValueError unless a copy of the model, in float64, gives what `predict` gives on a few rows."""
+    """Raise a ValueError unless a result of `copy_torch_model` gives what `predict` gives on a few rows."""
     X = np.random.default_rng(0).normal(size=(3, input_count))
-    actual, duplicate = predict(X), copy.deepcopy(model).cpu().double()
+    actual = predict(X)
     with suppress(RuntimeError, IndexError):
-        expected = _convert_tensor(duplicate(next(duplicate.parameters()).new_tensor(X)))
+        expected = _convert_tensor(model(next(model.parameters()).new_tensor(X)))
         if expected.shape == actual.shape and np.allclose(actual, expected, rtol=1e-9, atol=1e-9):
             return
     raise ValueError(
         "on random rows, the Sequential's outputs differ from those of its Linear layers and activations: "
-        "give Softmax dim=-1 and Flatten start_dim=1, and remove any global hook or replaced forward method"
+        "give Softmax dim=-1 and Flatten start_dim=1, and remove any global hook"
     )
 
 
@@ -81,14 +91,12 @@ def _get_torch_type(layer: Any) -> str:
 
 
 def _list_torch_layers(model: Any) -> list[Any]:
-    if model._forward_hooks or model._forward_pre_hooks:
-        raise ValueError(f"cannot convert {type(model).__name__}: remove its forward hooks")
     is_sequential = _get_torch_type(model) == "Sequential"
     return [layer for child in model for layer in _list_torch_layers(child)] if is_sequential else [model]
 
 
 def _convert_tensor(tensor: Any) -> Any:
-    return tensor.detach().cpu().double().numpy()
+    return tensor.detach().numpy()
 
 
 def describe_sklearn_model(estimator: Any) -> NetworkDescription:

@@ -46,13 +46,13 @@ def _has_integer_type(data: Any) -> bool:
     return np.asarray(validation.convert_to_dense(data, "the data")).dtype.kind in "iu"
 
 
-def read_inputs(X: Any, model: Any, is_standard: bool) -> Examples:
+def read_inputs(X: Any, model: Any) -> Examples:
     """The inputs of a model: rows of its input width or, if it has none, examples of any one shape.
 
     In that case X is one example if it is flat, or has `example_shape` but for the length of its first axis.
     """
     X = frames.align_features(X, model.feature_names)
-    width = model.sizes[0] if is_standard else model._get_input_width()
+    width = model._get_input_width()
     try:
         array = validation.convert_to_array(X, "X")
     except ValueError as error:
@@ -61,7 +61,7 @@ def read_inputs(X: Any, model: Any, is_standard: bool) -> Examples:
         raise
     if not array.size:
         raise validation.make_empty_error(array, "X")
-    is_array = not is_standard and getattr(X[0] if isinstance(X, (list, tuple)) else X, "ndim", 0) > 0
+    is_array = getattr(X[0] if isinstance(X, (list, tuple)) else X, "ndim", 0) > 0
     if width is not None:
         rows, is_flat = validation.reshape_to_rows(array, width, "X", "input")
         return Examples(rows, ExampleFormat((width,), is_array), is_flat)

@@ -1,6 +1,8 @@
 """The built-in losses for any Module's outputs, and the choice and the targets of a loss."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import autodiff
@@ -59,6 +61,27 @@ def validate_loss_targets(Y: Array, loss: Loss, output: Activation, shape: tuple
         )
     elif loss != "squared_error":
         validation.validate_probabilities(Y, class_count if is_categorical else None)
+
+
+def validate_no_truncation(loss: Callable[..., Any], output_count: int, y: list[Any]) -> None:
+    """A user's loss may take more or fewer targets than outputs, but not pair them and drop the excess.
+
+    A loss pairs them if its graph grows as the shorter list is padded, but only until the lengths match.
+    """
+    a, difference = [Value(0.5) for _ in range(output_count)], abs(output_count - len(y))
+
+    def count_nodes(padding_length: int) -> int | None:
+        arguments = (a, y + [1] * padding_length) if len(y) < len(a) else (a + a[:1] * padding_length, y)
+        with suppress(Exception):  # as from unpacking: such a loss drops nothing
+            return len(autodiff.topological_order(loss(*arguments)))
+        return None
+
+    has_grown = difference and (count := count_nodes(difference)) not in (None, count_nodes(0))
+    if has_grown and count_nodes(difference + 1) in (None, count):
+        raise ValueError(
+            f"the loss pairs outputs with targets, but the network has {output_count} outputs and Y has "
+            f"{len(y)} for each example; {validation.ONE_HOT_HINT}"
+        )
 
 
 def _is_categorical_loss(loss: Loss, output: Activation) -> bool:

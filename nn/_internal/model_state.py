@@ -1,18 +1,18 @@
 """Checks that a model's result depends only on its parameters, its constants and one example."""
 
+import inspect
+import random
 from collections.abc import Callable
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from autodiff import Value
-from autodiff.trees import Attribute, TreePath, flatten_tree, format_path, get_subtree
+from autodiff.trees import TreePath, flatten_tree, format_path
 from nn._internal.examples import Examples
 from nn._internal.outputs import normalize_outputs
 from nn._internal.parameter_tree import FLAT_CONTAINERS, list_parameters, walk_model
-lazy from autodiff.compiler.verification import find_nondeterminism
 
 
 class AttributeSnapshot:
@@ -46,68 +46,56 @@ def collect_nodes(tree: Any) -> set[Value]:
     return nodes
 
 
-class _WriteOnly:
-    """Replaces an attribute that a call may overwrite or add to, but not read."""
-
-    __eq__ = __bool__ = None  # type: ignore[assignment]
-
-    def __add__(self, other: Any) -> _WriteOnly:
-        return self
-
-
 def validate_stateless(make_model: Callable[[], Any], inputs: Examples) -> None:
-    """Each example runs on a new copy, so what a call stores in the model must not affect a later call."""
+    """Each example runs on a new copy, so what a call stores in the model must not affect a later call.
 
-    def compute_data(model: Any, index: int) -> list[Any]:
-        nodes = flatten_tree(normalize_outputs(model(inputs.restore_example(index))))
-        return [getattr(x, "data", x) for x in nodes if isinstance(x, (Value, Real, _WriteOnly))]
-
+    A used model must give the outputs of a new one, and repeating a call must change no number in it.
+    """
     model = make_model()
+    generator_states = [(x, x.__getstate__()) for x in _list_generators(model)]
+
+    def run_model(model: Any, index: int) -> Any:
+        for generator, state in generator_states:  # every call draws the same random numbers
+            generator.__setstate__(state)
+        return normalize_outputs(model(inputs.restore_example(index)))
+
     name, initial_parameters = type(model).__name__, set(list_parameters(model))
-    graph = collect_nodes(normalize_outputs(model(inputs.restore_example(0))))
-    parameters, is_equal = set(list_parameters(model)), True
-    for index in -1, 0, 0:  # a running maximum changes only with the example
-        attributes = dict(walk_model(model))
-        is_equal &= compute_data(model, index) == compute_data(make_model(), index)
+    graph = collect_nodes(run_model(model, 0))
+    parameters, changed_paths = set(list_parameters(model)), []
+    for index in -1, 0:  # a running maximum changes only with the example
+        if _read_numbers(run_model(model, index)) != _read_numbers(run_model(make_model(), index)):
+            changed_paths.append(())
     if set(list_parameters(model)) == parameters and not graph.isdisjoint(parameters - initial_parameters):
         raise ValueError(
             f"{name} creates weights in its first call, too late for them to be its parameters: create them "
             "in __init__, or call the model once beforehand"
         )
-    # Equal outputs do not show a counter whose effect comes late, and random outputs show nothing.
-    changed_paths = [path for path, x in walk_model(model) if _has_changed(attributes.get(path, x), x)]
-    _make_write_only(model, changed_paths)
-    with suppress(TypeError, AttributeError, ValueError):
-        if _WriteOnly not in map(type, compute_data(model, 0)) and (
-            is_equal or find_nondeterminism(lambda: np.array(compute_data(make_model(), 0)), [make_model()])
-        ):
-            return
-    location = " or ".join(dict.fromkeys(f"self.{format_path(path[:1])}" for path in changed_paths))
-    raise ValueError(
-        f"{name} carries state in {location or 'self'} from one call to the next, but examples are "
-        "independent: reset that state at the start of __call__, pass it as part of the example, keep it "
-        "outside the model, or call model(x) directly"
-    )
+    numbers = _read_numbers(model)  # equal outputs do not show a counter whose effect comes late
+    run_model(model, 0)
+    changed_paths += [path for path, x in _read_numbers(model).items() if numbers.get(path, x) != x]
+    if changed_paths:
+        location = " or ".join({f"self.{format_path(path[:1])}": None for path in changed_paths if path})
+        raise ValueError(
+            f"{name} carries state in {location or 'self'} from one call to the next, but examples are "
+            "independent: reset that state at the start of __call__, pass it as part of the example, keep it "
+            "outside the model, or call model(x) directly; if it is random, keep the generator in self"
+        )
 
 
-def _has_changed(before: Any, after: Any) -> bool:
-    if before is after:  # an array that changes in place is judged by the outputs
-        return False
-    before, after = (x.data if isinstance(x, Value) else x for x in (before, after))
-    is_comparable = isinstance(after, (Real, str, np.ndarray))
-    return is_comparable and not np.array_equal(before, after)
+def _list_generators(model: Any) -> list[Any]:
+    """The random generators in the model, in its class's module, and behind `random` and `np.random`."""
+    functions: list[Any] = [random.random, np.random.random]
+    nodes = [*(function.__self__ for function in functions), *(x for _, x in walk_model(model))]
+    nodes += getattr(inspect.getmodule(type(model)), "__dict__", {}).values()
+    generator_types = random.Random, np.random.RandomState, np.random.Generator
+    return [getattr(x, "bit_generator", x) for x in nodes if type(x) in generator_types]
 
 
-def _make_write_only(model: Any, paths: list[TreePath]) -> None:
-    targets = []
-    for path in paths:
-        while not isinstance(path[-1], Attribute) and not hasattr(
-            get_subtree(model, path[:-1]), "__setitem__"
-        ):
-            path = path[:-1]  # a tuple is replaced whole
-        targets.append((get_subtree(model, path[:-1]), path[-1]))
-    for owner, key in targets:
-        if isinstance(key, Attribute):
-            object.__setattr__(owner, key.name, _WriteOnly())
-        else:
-            owner[key] = _WriteOnly()
+def _read_numbers(tree: Any) -> dict[TreePath, bytes | str]:
+    """The numbers, arrays and strings in `tree`, in a form in which NaN equals itself."""
+    entries = ((path, x.data if isinstance(x, Value) else x) for path, x in walk_model(tree))
+    return {
+        path: x.tobytes() if isinstance(x, np.ndarray) else str(x)
+        for path, x in entries
+        if isinstance(x, (Real, str, np.ndarray))
+    }

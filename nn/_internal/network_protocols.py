@@ -169,6 +169,7 @@ class MLPProtocols(BuiltinModule):
     @classmethod
     def from_torch(cls, sequential: Any) -> Self:
         """A copy of a `torch.nn.Sequential` of Linear layers and activations."""
+        sequential = conversion.copy_torch_model(sequential)
         net = cls._from_description(conversion.describe_torch_model(sequential))
         conversion.validate_torch_outputs(sequential, net.predict, net.sizes[0])
         return net

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
 from operator import attrgetter
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
@@ -57,12 +57,6 @@ def is_model_part(node: Any, max_depth: int = 4) -> bool:
 def walk_model(model: Any, is_leaf: Predicate | None = None) -> Iterator[tuple[TreePath, Any]]:
     """Yield (path, attribute) for everything in the containers, sub-modules and helper objects of `model`."""
     return walk_tree(model, is_leaf, is_model_part)
-
-
-def get_class_attributes(model: Any) -> dict[str, Any]:
-    """What the user's classes, as opposed to the instance, define."""
-    classes = [cls for cls in reversed(type(model).__mro__[:-1]) if not cls.__module__.startswith("nn.")]
-    return {name: attribute for cls in classes for name, attribute in vars(cls).items()}
 
 
 def declare_values(model: Any) -> None:
@@ -129,18 +123,18 @@ class NamedValues(NamedTuple):
 
 def name_values(model: Any) -> NamedValues:
     """Each Value under the first attribute path that leads to it, preferring one from `__init__`."""
-    class_attributes = {name: x for name, x in get_class_attributes(model).items() if name[:2] != "__"}
+    classes = [cls for cls in reversed(type(model).__mro__) if not cls.__module__.startswith("nn.")]
+    class_attributes = {name: x for cls in classes for name, x in vars(cls).items() if name[:2] != "__"}
     declared_paths = getattr(model, "_declared_paths", ())
     declared: dict[int, tuple[TreePath, Any]] = {}  # by id
-    undeclared = declared.copy()
+    undeclared, untrainable = declared.copy(), declared.copy()
     for path, node in *walk_model(model), *walk_tree(class_attributes):
         if isinstance(node, Operand):
             (declared if path in declared_paths else undeclared).setdefault(id(node), (path, node))
-        elif isinstance(node, FLAT_CONTAINERS):
-            items = sorted((x for x in node if isinstance(x, Value)), key=attrgetter("serial"))
-            for k, item in enumerate(items):
-                undeclared.setdefault(id(item), ((*path, k), item))
-    entries, parameters = undeclared | declared, {}
+        elif isinstance(node, (*FLAT_CONTAINERS, FunctionType)):
+            for subpath, item in _list_untrainable_values(node):
+                untrainable.setdefault(id(item), ((*path, *subpath), item))
+    entries, parameters = untrainable | undeclared | declared, {}
     stored_results = _find_stored_results([node for _, node in entries.values() if isinstance(node, Value)])
     for k, parameter in enumerate(list_parameters(model)):
         name = format_path(entries.pop(id(parameter), [()])[0])
@@ -152,6 +146,16 @@ def name_values(model: Any) -> NamedValues:
         if key not in declared and key not in stored_results
     }
     return NamedValues(parameters, frozen, extra)
+
+
+def _list_untrainable_values(node: Any) -> list[tuple[TreePath, Value]]:
+    """The Values in a flat container or a closure, where a copy of the model cannot replace them."""
+    if isinstance(node, FunctionType):
+        cells = zip(node.__code__.co_freevars, node.__closure__ or ())
+        contents: Any = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
+    else:
+        contents = sorted((x for x in node if isinstance(x, Value)), key=attrgetter("serial"))
+    return [(path, x) for path, x in walk_tree(contents) if isinstance(x, Value)]
 
 
 def list_format_3_names(model: Any, values: NamedValues) -> list[str]:

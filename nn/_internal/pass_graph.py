@@ -42,10 +42,10 @@ class LossInA(NamedTuple):
     root: Value
 
 
-def index_weights(net: Any) -> dict[Value, NodeIndex]:
-    """The index of each weight of an MLP. A tied weight has that of its first use."""
+def index_weights(problem: Problem, model: Any) -> dict[Value, NodeIndex]:
+    """The index of each weight in the reported layers. A tied weight has that of its first use."""
     indices: dict[Value, NodeIndex] = {}
-    for l, layer in enumerate(net.layers, 1):
+    for l, layer in enumerate(problem.evaluator.list_layers(model), 1):
         for j, neuron in enumerate(layer.neurons, 1):
             for i, weight in enumerate(neuron.list_weights(), 1 if neuron.b is None else 0):
                 indices.setdefault(weight, NodeIndex("theta", l, j, i))
@@ -54,21 +54,22 @@ def index_weights(net: Any) -> dict[Value, NodeIndex]:
 
 def label_parameters(problem: Problem, parameters: list[Value], gradient: Array) -> Any:
     """The model on these parameters, each with its gradient, and its Θ or attribute name as a label."""
-    model = problem.bind_parameters(parameters)
+    model = problem.factory.bind_parameters(parameters)
     for parameter, grad in zip(parameters, gradient.tolist()):
         parameter.grad = grad
-    for node, (_, l, j, i) in index_weights(model).items() if problem.has_layers else ():
+    for node, (_, l, j, i) in index_weights(problem, model).items():
         node.label = format_label("Θ", l, j, i or 0)
-    if not problem.is_standard:
+    if not all(parameter.label for parameter in parameters):
         for name, parameter in parameter_tree.name_values(model).parameters.items():
             parameter.label = parameter.label or name
     return model
 
 
 def label_units(graph: ExampleGraph) -> list[list[Unit]]:
-    """The units of each layer, the input layer first, with their z and a labeled."""
-    layers = [[Unit(None, x_j) for x_j in graph.inputs]]
-    layers += [[Unit(*pair) for pair in zip(z, a)] for z, a in graph.evaluation.layers]
+    """The units of each reported layer, the input layer first, with their z and a labeled."""
+    layers = [[Unit(*pair) for pair in zip(z, a)] for z, a in graph.evaluation.layers]
+    if layers:
+        layers.insert(0, [Unit(None, x_j) for x_j in graph.inputs])
     for l, units in enumerate(layers, 1):
         for j, unit in enumerate(units, 1):
             unit.a.label = format_label("a", l, j)

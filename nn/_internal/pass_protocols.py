@@ -66,8 +66,8 @@ class PassProtocols:
             self.a = ByLayer("a", [self.X[rows], *a])
 
     def _roll_vector(self, name: str, vector: Array) -> ByLayer:
-        sizes, problem = self.sizes, self._problem
-        return ByLayer(name, roll_matrices(vector[problem.weight_indices], sizes, problem.template.has_bias))
+        sizes, factory = self.sizes, self._problem.factory
+        return ByLayer(name, roll_matrices(vector[factory.weight_indices], sizes, factory.template.has_bias))
 
     theta = cached_property(lambda self: self._roll_vector("theta", self._theta))
     Delta = cached_property(lambda self: self._roll_vector("Delta", self._unrolled_Delta))
@@ -160,7 +160,7 @@ class PassProtocols:
 
     @cached_property
     def _units(self) -> list[list[Unit]]:
-        return pass_graph.label_units(self._graph) if self.has_layers else []
+        return pass_graph.label_units(self._graph)
 
     @cached_property
     def _labeled_model(self) -> Any:
@@ -169,7 +169,7 @@ class PassProtocols:
 
     @cached_property
     def _node_indices(self) -> dict[Value, NodeIndex]:
-        indices = pass_graph.index_weights(self._labeled_model) if self.has_layers else {}
+        indices = pass_graph.index_weights(self._problem, self._labeled_model)
         for l, units in enumerate(self._units if self.m == 1 else [], 1):
             indices |= {unit.a: NodeIndex("a", l, j) for j, unit in enumerate(units, 1)}
             indices |= {unit.z: NodeIndex("z", l, j) for j, unit in enumerate(units, 1) if l > 1}

@@ -68,9 +68,8 @@ def _convert_to_value(node: Any) -> Value:
 
 def build_graph(problem: Problem, theta: Array, row: int) -> ExampleGraph:
     """Run one example forward and backward, and keep its nodes."""
-    parameters, inputs = list(map(Value, theta.tolist())), problem.X[row].tolist()
-    if problem.has_layers:  # other models may index with their inputs, which therefore stay plain numbers
-        inputs = list(map(Value, inputs))
+    parameters = list(map(Value, theta.tolist()))
+    inputs = problem.evaluator.convert_inputs(problem.X[row].tolist())
     layers, recorded_nodes, outputs, loss = problem.evaluate_example(parameters, inputs, problem.Y[row])
     layers = [(list(map(_convert_to_value, z)), list(map(_convert_to_value, a))) for z, a in layers]
     evaluation = Evaluation(layers, recorded_nodes, outputs, _convert_to_value(loss))

@@ -9,40 +9,37 @@ import numpy as np
 
 from autodiff import Value
 from nn import losses
-from nn._internal import examples, frames, model_losses, parameter_tree, validation
-from nn._internal.outputs import infer_probability_activation, normalize_outputs
+from nn._internal import frames, model_losses, parameter_tree, validation
+from nn._internal.evaluators import LayerEvaluator
+from nn._internal.model_factory import MLPFactory, make_factory
 from nn._internal.parameter_layout import make_read_only
 from nn._internal.recording import CallKey, RecordedNodes, Recorder
-from nn._internal.template import ModelTemplate
 from nn._internal.trial_run import RecordedOutput, TrialRun
 from nn._internal.validation import Array
 from nn.module import Module
 from nn.network import Neuron
 
-_COLUMN_HINT = "For one input to each example, pass a column: np.reshape(X, (-1, 1))"
-
 
 class Evaluation(NamedTuple):
     """The nodes of one example's forward pass."""
 
-    layers: list[tuple[list[Value], list[Value]]]  # z and a of each layer; empty unless `has_layers`
+    layers: list[tuple[list[Value], list[Value]]]  # z and a of each layer that the evaluator reports
     recorded_nodes: RecordedNodes
     outputs: Any
     loss: Any
 
 
-class Problem(ModelTemplate):
+class Problem:
     """J(θ) = the mean of the examples' losses, plus the penalty. Both are computed from θ as nodes.
 
     It is a snapshot: `theta`, `X` and `Y` are read-only copies, and `template` is a copy of the model's
     structure and names. `user_code` is empty for a standard MLP with built-in activations and loss.
+    What depends on the kind of model is in `factory`, which copies it, and `evaluator`, which runs it.
     """
 
     # A trial run of the user's code replaces these.
-    has_layers = True  # the model is an MLP whose `forward` gives each layer's z and a
     first_loss: float | None = None  # of row 0 at `theta`
     recorded_outputs: Sequence[RecordedOutput] = ()
-    _uses_last_z = True  # cross-entropy is computed from z
     _replaced_calls: frozenset[CallKey] = frozenset()
     _discarded_indices: frozenset[int] = frozenset()
 
@@ -51,81 +48,56 @@ class Problem(ModelTemplate):
             raise TypeError(
                 f"expected an nn.MLP or another nn.Module as the first argument, but got {type(net).__name__}"
             )
-        super().__init__(net, is_snapshot=True)
-        if not self.parameters:
+        self.factory = factory = make_factory(net, is_snapshot=True)
+        self.template, self.make_model = factory.template, factory.make_model
+        if not factory.parameters:
             raise ValueError(
                 f"{type(net).__name__} has no parameters: store its weights in attributes as leaf Values, "
-                "such as Value(v * 0.1) but not Value(v) * 0.1"
+                "such as Value(v * 0.1) but not Value(v) * 0.1, and update them with w.data -= …"
             )
         self.lam = validation.validate_nonnegative_float(lam, "lam (λ)")
-        self.theta = make_read_only(np.array([parameter.data for parameter in self.parameters]))
-        self.user_code += filter(callable, [loss])
+        self.theta = make_read_only(np.array([parameter.data for parameter in factory.parameters]))
+        self.user_code = [*factory.user_code, *filter(callable, [loss])]
 
         if has_labels := frames.has_labels(X) or frames.has_labels(Y):
-            self.validate_labels(X, Y)
-        inputs = examples.read_inputs(X, net, self.is_standard)
+            factory.validate_labels(X, Y)
+        inputs = factory.read_inputs(X)
         self.X = make_read_only(inputs.rows.astype(float, order="C"))
         self._input_format, self.is_flat = inputs.format, inputs.is_flat
-        if self.user_code:
-            output_shape = self._configure_by_trial(inputs, Y, loss)
+
+        trial = TrialRun(factory, self.theta, inputs._replace(rows=self.X)) if self.user_code else None
+        if trial:
+            self.evaluator = trial.make_evaluator(loss)
         else:
-            self.output, output_shape = self.template.activations[-1], (self.template.sizes[-1],)
-            self._configure_loss(inputs, Y, loss, output_shape)
-        self.original_parameters = []  # the snapshot must not keep them alive, or pickle them
+            output, shape = self.template.activations[-1], (self.template.sizes[-1],)
+            self.evaluator = LayerEvaluator(model_losses.resolve_loss(loss, output), output, shape)
+        self.loss, self.output = self.evaluator.loss, self.evaluator.output
+        self.is_standard = isinstance(factory, MLPFactory)
+        self.has_layers = isinstance(self.evaluator, LayerEvaluator)
+        rows, self._target_format, _ = self.evaluator.read_targets(Y, inputs, self.template.class_names)
+        self.Y = make_read_only(rows.astype(float, order="C"))
+        if trial:
+            self._finish_trial(trial)
+        del factory.original_parameters  # the snapshot must not keep them alive, or pickle them
 
         if len(shape := inputs.format.shape) > 1 or net.example_shape:
             self.template.example_shape = shape if len(shape) > 1 else None
         if has_labels:
-            self._adopt_names(X, Y, output_shape)
+            self._adopt_names(X, Y, self.evaluator.output_shape)
         if self.has_layers and (self.template.feature_names or self.template.class_names):
             self.template._validate_names()
 
-    def _configure_by_trial(self, inputs: examples.Examples, Y: Any, loss: Any) -> Any:
-        """Run the user's code on the first row. Returns the shape of the outputs, or None."""
-        try:
-            trial = TrialRun(self, self.theta, inputs._replace(rows=self.X))
-        except Exception as error:
-            if self.is_flat and self.X.size > 1 and not self.is_standard:
-                error.add_note(f"X is flat, so it was read as one example. {_COLUMN_HINT}.")
-            raise
-        self.has_layers, self.output, shape = trial.has_layers, trial.output, trial.output_shape
-        if loss == "cross_entropy" and shape and not self.has_layers and self.output == "linear":
-            self.output = infer_probability_activation(trial.outputs)
-        # A recorded output has a label, and the loss must pass through it or its gradient would read 0.
-        self._uses_last_z = self.has_layers and not any(getattr(a, "label", "") for a in trial.outputs)
-        self._configure_loss(inputs, Y, loss, shape)
+    def _finish_trial(self, trial: TrialRun) -> None:
+        """Compute the first example's loss, and validate its graph."""
+        y = self._target_format.restore_example(self.Y[0])
         with trial.recorder:
-            first_loss = self._compute_loss(trial.layers, trial.outputs, self.Y[0])
+            first_loss = self.evaluator.compute_loss(trial.layers, trial.outputs, y)
         self.first_loss = getattr(first_loss, "data", first_loss)
         self._discarded_indices = frozenset(trial.validate_graph(first_loss))
         self._replaced_calls = frozenset(trial.recorder.replaced_calls)
         self.recorded_outputs = trial.list_recorded_outputs()
-        may_truncate = shape and len(shape) == 1 and shape != self.Y.shape[1:]
-        if callable(self.loss) and may_truncate and (self.has_layers or self.Y.shape[1] == 1):
-            trial.validate_no_truncation(self.loss, self._target_format.restore_example(self.Y[0]))
-        return shape
-
-    def _configure_loss(self, inputs: examples.Examples, Y: Any, loss: Any, output_shape: Any) -> None:
-        self.loss = model_losses.resolve_loss(loss, self.output, allows_logits=not self.has_layers)
-        class_names, is_builtin_loss = self.template.class_names, not callable(self.loss)
-        if self.has_layers:
-            rows = validation.validate_targets(
-                Y, output_shape[0] if is_builtin_loss else None, len(self.X), class_names
-            )
-            self._target_format = examples.ExampleFormat(rows.shape[1:])
-        else:
-            rows, target_format, _ = examples.read_targets(Y, inputs, class_names)
-            self._target_format = examples.ExampleFormat(rows.shape[1:]) if is_builtin_loss else target_format
-            if self.is_flat and output_shape == (1,) and rows.size == self.X.size > 1:
-                raise ValueError(
-                    f"X is flat, so it is one example, but Y has {rows.size} targets and the model has one "
-                    f"output. {_COLUMN_HINT}"
-                )
-        self.Y = make_read_only(rows.astype(float, order="C"))
-        if self.has_layers and self.loss == "cross_entropy":
-            validation.validate_probabilities(self.Y, output_shape[0] if self.output == "softmax" else None)
-        elif not self.has_layers and is_builtin_loss and output_shape:
-            model_losses.validate_loss_targets(self.Y, self.loss, self.output, output_shape)
+        if callable(self.loss) and len(shape := self.evaluator.output_shape or ()) == 1:
+            model_losses.validate_no_truncation(self.loss, shape[0], y)
 
     def _adopt_names(self, X: Any, Y: Any, output_shape: Any) -> None:
         if self.template.feature_names is None:
@@ -137,7 +109,7 @@ class Problem(ModelTemplate):
     @cached_property
     def net(self) -> Any:
         """A copy of the model with the parameters `theta`."""
-        return self.make_model(self.theta) if self.is_standard else self.template
+        return self.make_model(self.theta)
 
     def compute_example_loss(self, theta: Sequence[Any], x: Sequence[Any], y: Sequence[Any]) -> Any:
         """One example's loss."""
@@ -150,17 +122,11 @@ class Problem(ModelTemplate):
             return Evaluation(layers, recorder.nodes, outputs, self._compute_loss(layers, outputs, y))
 
     def _run_model(self, theta: Sequence[Any], x: Sequence[Any]) -> tuple[list[Any], Any]:
-        model, x = self.bind_parameters(theta), self._input_format.restore_example(x)
-        if not self.has_layers:
-            return [], normalize_outputs(model(x))
-        layers = model.forward(x)
-        return layers, layers[-1][1]
+        model = self.factory.bind_parameters(theta)
+        return self.evaluator.run_model(model, self._input_format.restore_example(x))
 
     def _compute_loss(self, layers: list[Any], outputs: Any, y: Sequence[Any]) -> Any:
-        y = self._target_format.restore_example(y)
-        if self._uses_last_z:
-            return losses.compute_example_loss(self.loss, self.output, layers[-1][0], outputs, y)
-        return model_losses.compute_model_loss(self.loss, self.output, outputs, y)
+        return self.evaluator.compute_loss(layers, outputs, self._target_format.restore_example(y))
 
     def compute_penalty(self, theta: Sequence[Any]) -> Any:
         """The λ term of J."""
@@ -171,17 +137,8 @@ class Problem(ModelTemplate):
         """The indices in θ of every parameter but the neurons' biases."""
         parts = parameter_tree.walk_model(self.template, lambda part: isinstance(part, Neuron))
         biases = {part.b for _, part in parts if isinstance(part, Neuron)}
-        return [
-            k for k, x in enumerate(self.parameters) if x not in biases and k not in self._discarded_indices
-        ]
-
-    @cached_property
-    def weight_indices(self) -> Any:
-        """For a model with layers, the index in θ of each entry of the unrolled Θ matrices."""
-        if self.is_standard:
-            return slice(None)
-        indices = {node: k for k, node in enumerate(self.parameters)}
-        return [indices[weight] for weight in self.template.list_weights()]
+        parameters = enumerate(self.factory.parameters)
+        return [k for k, x in parameters if x not in biases and k not in self._discarded_indices]
 
     def update_model(self, net: Module, theta: Array) -> None:
         """Give the user's model the trained parameters, and the names and the shape of the data."""

@@ -1,5 +1,7 @@
 """Networks from scikit-learn and PyTorch, compared with those libraries."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,13 +123,25 @@ def test_an_unsupported_layer_is_rejected_by_name(torch):
         nn.MLP.from_torch(Doubled(2, 2))
 
 
+def test_a_computed_weight_is_converted_and_changes_no_buffer(torch):
+    parametrizations = torch.nn.utils.parametrizations
+    normalized = parametrizations.weight_norm(torch.nn.Linear(2, 2))
+    assert_allclose(nn.MLP.from_torch(normalized).W[1].T, normalized.weight.detach(), rtol=1e-6)
+    spectral = parametrizations.spectral_norm(torch.nn.Linear(30, 30), n_power_iterations=1)
+    expected = [buffer.tolist() for buffer in spectral.buffers()]
+    with contextlib.suppress(ValueError):  # in training mode, its weight changes until it has converged
+        nn.MLP.from_torch(spectral)
+    assert [buffer.tolist() for buffer in spectral.buffers()] == expected
+
+
 def test_a_sequential_that_computes_another_function_is_rejected_and_left_unchanged(torch):
     layers = torch.nn
-    replaced, plain = layers.Linear(2, 2), layers.Linear(2, 2)
-    replaced.forward = lambda x: 2 * layers.functional.linear(x, replaced.weight, replaced.bias)
-    for model in replaced, layers.Sequential(plain, layers.Flatten(0), layers.Softmax(-1)):
-        with pytest.raises(ValueError, match="outputs differ"):
-            nn.MLP.from_torch(model)
+    replaced, plain = layers.ReLU(), layers.Linear(2, 2)
+    replaced.forward = lambda x: x.clamp(0, 6)  # equal to relu on small inputs
+    with pytest.raises(ValueError, match="replaced forward"):
+        nn.MLP.from_torch(layers.Sequential(plain, replaced))
+    with pytest.raises(ValueError, match="outputs differ"):
+        nn.MLP.from_torch(layers.Sequential(plain, layers.Flatten(0), layers.Softmax(-1)))
     hook = layers.modules.module.register_module_forward_hook(lambda module, inputs, outputs: outputs + 1)
     with hook, pytest.raises(ValueError, match="global hook"):
         nn.MLP.from_torch(plain)

@@ -168,7 +168,7 @@ def test_a_parameter_reached_through_a_closure_or_a_precomputed_node_is_rejected
     weight = Value(2.0)
     closure = Function(lambda self, x: weight * x[0], w=weight)
     precomputed = Function(lambda self, x: self.doubled * x[0], w=weight, doubled=weight * 2)
-    for model, message in (closure, "reaches weight through a closure"), (precomputed, "doubled is a Value"):
+    for model, message in (closure, "reaches w through a closure"), (precomputed, "doubled is a Value"):
         with pytest.raises(ValueError, match=message):
             nn.backprop(model, X, Y)
 
@@ -237,13 +237,13 @@ def test_a_hidden_softmax_layer_is_not_standard():
 
 def test_a_weight_outside_the_model_is_rejected_but_a_constant_is_not():
     weights = [Value(2.0), Value(3.0)]
-    with pytest.raises(ValueError, match=r"reads weights\[0\] from a global"):
+    with pytest.raises(ValueError, match=r"reads Value\(data=2.0.* from a global"):
         nn.train(Function(lambda self, x: autodiff.dot(weights, x) + self.b, b=Value(0.0)), X, Y)
 
     model = Function(lambda self, x: self.b * self.scale * Value(3.0), b=Value(1.0), scale=2.0)
     assert nn.backprop(model, X, Y, loss=lambda outputs, _: weights[0] * outputs[0]).grad.tolist() == [12]
     net = nn.MLP.from_theta([[[1, 0, 0]]], output=lambda z: weights[0] * z)
-    with pytest.raises(ValueError, match=r"reads weights\[0\]"):
+    with pytest.raises(ValueError, match=r"reads Value\(data=2.0"):
         nn.backprop(net, X[0], [0])
 
 
@@ -723,13 +723,14 @@ def test_state_with_a_late_effect_or_in_a_helper_is_rejected_and_left_unchanged(
     assert (model.warmup.step_count, len(model.window)) == (0, 0)
 
 
-def test_a_random_model_may_store_its_nodes_but_not_read_them_in_the_next_call():
+@pytest.mark.parametrize("draw", [random.random, np.random.random, RNG.random])
+def test_a_random_model_may_store_its_nodes_but_not_read_them_in_the_next_call(draw):
     def store_state(self, x):
-        self.h = (self.w * random.random(), [random.random()])
+        self.h = (self.w * draw(), [draw()])
         return self.h[0]
 
     def carry_state(self, x):
-        self.h = (0.5 * self.h[0] + self.w * random.random(), [random.random()])
+        self.h = (0.5 * self.h[0] + self.w * draw(), [draw()])
         return self.h[0]
 
     assert len(set(Function(store_state, w=Value(1.0), h=(0.0,)).predict(X).flat)) == len(X)
@@ -737,14 +738,14 @@ def test_a_random_model_may_store_its_nodes_but_not_read_them_in_the_next_call()
         Function(carry_state, w=Value(1.0), h=(0.0,)).predict(X)
 
 
-def test_a_model_may_count_its_calls_and_fill_a_cache():
+def test_a_model_may_log_its_inputs_and_fill_a_cache():
     def scale_input(self, x):
-        self.call_count += 1
+        self.log.append(x[0])
         self.last_mask = [random.random() < 2]
         self.buffer = np.zeros_like(self.buffer) + x[0]
         return self.w * self.cache.setdefault(x[0], 2 * x[0]) * self.last_mask[0]
 
-    model = Function(scale_input, w=Value(3.0), call_count=0, cache={}, buffer=np.zeros(2))
+    model = Function(scale_input, w=Value(3.0), log=[], cache={}, buffer=np.zeros(2))
     assert_allclose(model.predict(X), 6 * X[:, :1])
     assert_allclose(nn.backprop(model, X, Y, lambda a, y: a[0]).grad, [2 * X[:, 0].mean()])
 

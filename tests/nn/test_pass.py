@@ -352,12 +352,27 @@ def test_a_users_loss_has_the_right_values_and_gradient(name, output):
     assert_allclose(p.losses, [LOSSES[name](a, y) for a, y in zip(p.a[4], targets)])
 
 
-def test_a_users_loss_that_truncates_the_outputs_is_rejected():
-    def compute_paired_loss(outputs, targets):
-        return sum((a - y) ** 2 for a, y in zip(outputs, targets))
-
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda outputs, targets: sum((a - y) ** 2 for a, y in zip(outputs, targets)),
+        lambda outputs, targets: sum(-a.log() for a, y in zip(outputs, targets) if y == 1),
+        lambda outputs, targets: sum(outputs[j] * targets[j] for j in range(len(targets))),
+    ],
+)
+def test_a_users_loss_that_truncates_the_outputs_is_rejected(loss):
     with pytest.raises(ValueError, match="one_hot"):
-        nn.backprop(nn.MLP([2, 3]), [[0, 1], [1, 0]], [2, 0], loss=compute_paired_loss)
+        nn.backprop(nn.MLP([2, 3]), [[0, 1], [1, 0]], [0, 2], loss=loss)
+
+
+def test_a_users_loss_that_truncates_the_targets_is_rejected():
+    with pytest.raises(ValueError, match="1 outputs and Y has 2"):
+        nn.backprop(nn.MLP([2, 1]), [0, 1], [0, 1], loss=lambda a, y: sum(map(autodiff.maximum, a, y)))
+
+
+@pytest.mark.parametrize("loss", [lambda a, y: sum(a[int(k)] for k in y), lambda a, y: a[0] + a[int(y[-1])]])
+def test_a_users_loss_may_read_fewer_targets_without_pairing_them(loss):
+    assert nn.backprop(nn.MLP([2, 3], init=0), [0, 1], [0, 2], loss=loss).J == 1
 
 
 def test_a_users_loss_may_take_class_labels():

@@ -43,6 +43,10 @@ class FrozenPart(nn.Module):
         return []
 
 
+def make_getter(w):
+    return lambda: w
+
+
 STORES = {  # name: how the attribute is built, how it is read, and what training does with it
     "w": (lambda w: w, lambda w: w, "trained"),
     "w.k[0]": (lambda w: {"k": (w,)}, lambda w: w["k"][0], "trained"),
@@ -51,6 +55,7 @@ STORES = {  # name: how the attribute is built, how it is read, and what trainin
     "w[0].w": (lambda w: [FrozenPart(w)], lambda w: w[0].w, "frozen"),
     "w[0]": (lambda w: [w * 1.0], lambda w: w[0], "refused"),
     "w.queue[0]": (lambda w: {"queue": collections.deque([w])}, lambda w: w["queue"][0], "refused"),
+    "w.w[0]": (lambda w: make_getter([w]), lambda w: w()[0], "refused"),
     "w.set[0]": (lambda w: {"set": {w}}, lambda w: next(iter(w["set"])), "refused"),
 }
 
