@@ -237,13 +237,13 @@ def test_a_hidden_softmax_layer_is_not_standard():
 
 def test_a_weight_outside_the_model_is_rejected_but_a_constant_is_not():
     weights = [Value(2.0), Value(3.0)]
-    with pytest.raises(ValueError, match=r"reads Value\(data=2.0.* from a global"):
+    with pytest.raises(ValueError, match=r"reads function.weights\[0\] from a global"):
         nn.train(Function(lambda self, x: autodiff.dot(weights, x) + self.b, b=Value(0.0)), X, Y)
 
     model = Function(lambda self, x: self.b * self.scale * Value(3.0), b=Value(1.0), scale=2.0)
     assert nn.backprop(model, X, Y, loss=lambda outputs, _: weights[0] * outputs[0]).grad.tolist() == [12]
     net = nn.MLP.from_theta([[[1, 0, 0]]], output=lambda z: weights[0] * z)
-    with pytest.raises(ValueError, match=r"reads Value\(data=2.0"):
+    with pytest.raises(ValueError, match=r"reads .*weights\[0\]"):
         nn.backprop(net, X[0], [0])
 
 
