@@ -69,8 +69,8 @@ class Problem:
         if trial:
             self.evaluator = trial.make_evaluator(loss)
         else:
-            output, shape = self.template.activations[-1], (self.template.sizes[-1],)
-            self.evaluator = LayerEvaluator(model_losses.resolve_loss(loss, output), output, shape)
+            output, output_shape = self.template.activations[-1], (self.template.sizes[-1],)
+            self.evaluator = LayerEvaluator(model_losses.resolve_loss(loss, output), output, output_shape)
         self.loss, self.output = self.evaluator.loss, self.evaluator.output
         self.is_standard = isinstance(factory, MLPFactory)
         self.has_layers = isinstance(self.evaluator, LayerEvaluator)
