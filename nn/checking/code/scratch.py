@@ -23,6 +23,7 @@ _WRITE_EVENTS = {"os.truncate", "os.chmod", "os.chown", "os.utime", "sqlite3.con
 _LISTING_EVENTS = {"os.listdir", "os.scandir"}
 _READ_EVENTS = {"open", "os.chdir", "glassgrad.read", *_LISTING_EVENTS}
 _PROCESS_EVENTS = {"subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.startfile"}
+_PROCESS_EVENTS |= {"_posixsubprocess.fork_exec", "_winapi.CreateProcess"}  # as multiprocessing starts one
 
 _active_directories: list[_ScratchDirectory] = []  # at most one
 _thread_state = threading.local()

@@ -4,6 +4,7 @@ import csv
 import glob
 import importlib
 import logging
+import multiprocessing
 import os
 import shelve
 import shutil
@@ -158,6 +159,8 @@ def test_temporary_files_are_allowed_and_processes_are_not():
             assert Path(directory, "a").write_text("abc") == file.write("abc") == 3
         with pytest.raises(PermissionError, match="may not start a process"):
             subprocess.run([sys.executable, "-c", ""])
+        with pytest.raises(PermissionError, match="may not start a process"):
+            multiprocessing.get_context("spawn").Process(target=int).start()
 
 
 def test_another_thread_saves_by_an_absolute_path_and_never_into_the_scratch_directory(project):
