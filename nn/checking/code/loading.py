@@ -8,11 +8,13 @@ import ast
 import builtins
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
+lazy from unittest import mock
 
 from nn.checking.code.isolation import isolate_user_code
 from nn.checking.code.scratch import get_working_directory
@@ -23,18 +25,6 @@ _module_numbers = count()
 
 class LoadError(ValueError):
     """A top-level statement that the checked code depends on failed."""
-
-    @property
-    def missing_module(self) -> str | None:
-        """The name of the module that the statement could not import, if that is why it failed."""
-        return self.__cause__.name if isinstance(self.__cause__, ModuleNotFoundError) else None
-
-
-class _NullShell:
-    """Stands for IPython's shell, so that a magic or a shell command inside a function does nothing."""
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return lambda *_, **__: None
 
 
 class _LazyNamespace(dict[str, Any]):
@@ -99,12 +89,10 @@ class LazyModule:
         self.path, self._importer = path, importer
         self.statements = read_statements(path)
         self._results: dict[int, dict[str, Any] | LoadError] = {}
-        self._running: set[int] = set()
+        self._running: set[int] = set()  # hidden from the lookups that they cause, so circular imports end
         self._module = ModuleType(f"_checked_{next(_module_numbers)}")
         self.namespace = vars(self._module)
-        # Python consults __builtins__ for each name that the globals lack, and accepts a dict subclass there.
-        self.namespace["__builtins__"] = _LazyNamespace(self._resolve_global, __import__=self._import_module)
-        self.namespace.update(__file__=str(path), __getattr__=self._resolve_attribute, get_ipython=_NullShell)
+        self.namespace.update(self.make_namespace(), __file__=str(path), __getattr__=self._resolve_attribute)
         sys.modules[self._module.__name__] = self._module
 
     def list_definitions(self) -> list[str]:
@@ -120,15 +108,11 @@ class LazyModule:
                         names += [node.name for node in nodes if isinstance(node, DEFINITIONS)]
         return names
 
-    def make_namespace(self, position: int) -> dict[str, Any]:
-        """Globals for code that runs in place of statement `position`."""
-
-        def resolve_global(name: str) -> Any:
-            with contextlib.suppress(KeyError):
-                return self.resolve_name(name, position)
-            return vars(builtins)[name]
-
-        names = _LazyNamespace(resolve_global, __import__=self._import_module, get_ipython=_NullShell)
+    def make_namespace(self, position: int | None = None) -> dict[str, Any]:
+        """Globals for code that runs in place of statement `position`, or after the last one."""
+        # Python consults __builtins__ for each name that the globals lack, and accepts a dict subclass there.
+        names = _LazyNamespace(partial(self._resolve_global, position), __import__=self._import_module)
+        names["get_ipython"] = lambda: mock.Mock()  # a magic or a shell command in a function does nothing
         return {"__builtins__": names}
 
     def resolve_name(self, name: str, position: int | None = None) -> Any:
@@ -144,9 +128,11 @@ class LazyModule:
                     if self.statements[later].mutated_name == name and later not in self._running:
                         self._run_statement(later)
                 return bindings[name]
-            if "*" in statement.bound_names and isinstance(statement.node, ast.ImportFrom):
+            if "*" in statement.bound_names and isinstance(node := statement.node, ast.ImportFrom):
                 with self._mark_running(index), contextlib.suppress(ImportError, AttributeError):
-                    return self._resolve_star_import(statement.node, name)
+                    module = self._import_module(node.module or "", fromlist=["*"], level=node.level)
+                    if not name.startswith("_") and name in getattr(module, "__all__", [name]):
+                        return getattr(module, name)
         raise KeyError(name)
 
     def _is_definition(self, statement: Statement) -> bool:
@@ -157,50 +143,33 @@ class LazyModule:
                 return True
         return isinstance(statement.node, DEFINITIONS)
 
-    def _resolve_global(self, name: str) -> Any:
+    def _resolve_global(self, position: int | None, name: str) -> Any:
         try:
-            value = self.namespace[name] = self.resolve_name(name)
+            value, cache = self.resolve_name(name, position), self.namespace
         except KeyError:
-            value = self.namespace["__builtins__"][name] = vars(builtins)[name]
+            value, cache = vars(builtins)[name], self.namespace["__builtins__"]
+        if position is None:
+            cache[name] = value
         return value
 
     def _resolve_attribute(self, name: str) -> Any:
-        try:
-            if name.startswith("__"):  # the import system and `inspect` probe for these
-                raise KeyError(name)
-            return self.resolve_name(name)
-        except KeyError:
-            raise AttributeError(f"{self.path.name} does not define {name}") from None
-
-    def _resolve_star_import(self, node: ast.ImportFrom, name: str) -> Any:
-        module = self._import_module(node.module or "", None, None, ["*"], node.level)
-        if name.startswith("_") or name not in getattr(module, "__all__", [name]):
-            raise AttributeError(name)
-        return getattr(module, name)
+        if not name.startswith("__"):  # the import system and `inspect` probe for these
+            with contextlib.suppress(KeyError):
+                return self.resolve_name(name)
+        raise AttributeError(f"{self.path.name} does not define {name}")
 
     def _import_module(
-        self,
-        name: str,
-        globals: Any = None,
-        locals: Any = None,
-        fromlist: Sequence[str] | None = (),
-        level: int = 0,
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         path = self._importer.find_file(name, level, self.path)
         if path and (fromlist or "." not in name):
             return self._importer.load_module(path)._module
-        if level:
-            directory = self.path.parents[level - 1] / name.replace(".", "/")
-            modules = {
-                child: self._importer.load_module(directory / f"{child}.py")._module
-                for child in fromlist or ()
-                if (directory / f"{child}.py").is_file()
+        if level:  # `name` is a package, and each of `fromlist` one of its modules
+            paths = {
+                x: self._importer.find_file(f"{name}.{x}".lstrip("."), level, self.path) for x in fromlist
             }
-            if not modules:
-                raise ModuleNotFoundError(f"No module named {'.' * level + name!r}")
-            package = ModuleType(name)
-            vars(package).update(modules)
-            return package
+            modules = {x: self._importer.load_module(path)._module for x, path in paths.items() if path}
+            return SimpleNamespace(modules, __name__="." * level + name)
         try:
             return builtins.__import__(name, None, None, fromlist)
         except ModuleNotFoundError as error:
@@ -209,7 +178,6 @@ class LazyModule:
 
     @contextlib.contextmanager
     def _mark_running(self, index: int) -> Iterator[None]:
-        """Hide statement `index` from the lookups that it causes, so that circular imports end."""
         self._running.add(index)
         try:
             yield
@@ -219,28 +187,25 @@ class LazyModule:
     def _run_statement(self, index: int) -> dict[str, Any]:
         """The names that one statement binds. It runs at most once."""
         if index not in self._results:
-            try:
-                with self._mark_running(index):
-                    self._results[index] = self._execute_statement(index)
-            except LoadError as error:
-                self._results[index] = error
+            with self._mark_running(index):
+                self._results[index] = self._execute_statement(index)
         if isinstance(result := self._results[index], LoadError):
             raise result
         return result
 
-    def _execute_statement(self, index: int) -> dict[str, Any]:
+    def _execute_statement(self, index: int) -> dict[str, Any] | LoadError:
         statement = self.statements[index]
         if statement.node is None:
-            raise LoadError(statement.syntax_error)
+            return LoadError(statement.syntax_error)
         bindings = _LazyNamespace(lambda name: self.resolve_name(name, index))
         try:
             code = compile(ast.Module([statement.node], []), statement.filename, "exec", dont_inherit=True)
             exec(code, self.namespace, bindings)
-        except LoadError:
-            raise
+        except LoadError as error:
+            return error
         except (Exception, SystemExit) as error:
-            raise LoadError(
+            return LoadError(
                 f"{Path(statement.filename).name}, line {statement.node.lineno}, which the checked code "
                 f"depends on, raised {type(error).__name__}: {error}".rstrip(": ")
-            ) from error
+            )
         return dict(bindings)

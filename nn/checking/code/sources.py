@@ -16,11 +16,7 @@ from typing import Any, NamedTuple
 lazy from IPython.core.inputtransformer2 import TransformerManager
 
 _CELL_MAGIC = re.compile(r"((?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(\w+).*")
-_BINDING_MAGICS = {
-    "time",
-    "capture",
-    "prun",
-}  # the cell magics that run their cell in the notebook's namespace
+_BINDING_MAGICS = {"time", "capture", "prun"}  # they run their cell in the notebook's namespace
 _CONTINUED_COMMAND = re.compile(r"^[ \t]*[!%](?:.*\\\n)+.*", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:def|class) +(\w+)", re.MULTILINE)
 _MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
@@ -45,13 +41,11 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise type(error)(f"cannot read {path}: {error.strerror}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = decode_source(data)
-        except SyntaxError, UnicodeError:
-            text = data.decode("cp1252", errors="replace")
+    try:
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16") if is_utf16 else decode_source(data)
+    except SyntaxError, UnicodeError:
+        text = data.decode("cp1252", errors="replace")
     return re.sub(r"\r\n?", "\n", text)
 
 
@@ -136,9 +130,7 @@ def _split_statements(body: list[ast.stmt], directory: Path) -> Iterator[ast.stm
             ):
                 # %run binds what a star import does. The module's name is the file's absolute path.
                 tokens = map("".join, re.findall(r"""'(.*?)'|"(.*?)"|(\S+)""", line))
-                paths = [
-                    directory.absolute() / f"{token}{suffix}" for token in tokens for suffix in ("", ".py")
-                ]
+                paths = (directory.absolute() / (x + suffix) for x in tokens for suffix in ("", ".py"))
                 if path := next(filter(Path.is_file, paths), None):
                     yield ast.copy_location(ast.ImportFrom(str(path), [ast.alias("*")], 0), node)
             case _:
