@@ -97,6 +97,7 @@ class RowFunction(ABC):
         return [graph, trace_function(self.penalty, parameter_count, [])] if self.penalty else [graph]
 
     def plan_program(self, graphs: list[ScalarGraph]) -> Program:
+        """The program for the result of `trace_graphs`, not yet verified."""
         return Program(graphs[0], graphs[1] if self.penalty else None, self.has_gradient, self.is_table)
 
     def _add_retracing(
@@ -142,6 +143,8 @@ class RowSum(RowFunction):
     is_mean = False
 
     def run_eager(self, theta: Array, data: Sequence[Array], gradient: bool = True) -> Sum:
+        """The sum over these rows, from the eager engine."""
+
         def sum_rows(f: Callable[..., Any], data: Sequence[Array]) -> tuple[float, Array]:
             builder = TableBuilder(lambda *args: [f(*args)], theta, gradient and self.has_gradient)
             table, weight = builder.add_rows(data), 1 / len(data[0]) if self.is_mean and data else 1.0
@@ -152,6 +155,7 @@ class RowSum(RowFunction):
         return validate_finite(total), penalty, validate_finite(total_gradient + penalty_gradient)
 
     def run_compiled(self, program: Program, theta: Array, data: Sequence[Array]) -> Sum | None:
+        """The same from the kernel, or None if it met a number that is not finite."""
         result = program.run_tiles(theta, program.pack_tiles(data, self.is_mean))
         if result is None:
             return None

@@ -72,9 +72,11 @@ class Tabulator(RowFunction):
         return builder.build_table()
 
     def run_eager(self, theta: Array, data: Sequence[Array], gradient: bool = True) -> Table:
+        """The table of these rows, from the eager engine."""
         return TableBuilder(self.function, theta, gradient and self.has_gradient).add_rows(data)
 
     def run_compiled(self, program: Program, theta: Array, data: Sequence[Array]) -> Table | None:
+        """The same from the kernel, or None if it met a number that is not finite."""
         tiles, output_count = program.pack_tiles(data), program.output_count
         outputs = np.empty((len(tiles), output_count, tiles.shape[2]))
         result = program.run_tiles(theta, tiles, outputs)
