@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from autodiff._internal import adjoints, errors, recovery
-from autodiff.differences import ROUNDING_ERROR, Measurement, UnivariateFunction
+from autodiff.differences import ROUNDING_ERROR, UnivariateFunction
 from autodiff.formatting import format_number
 from autodiff.graph import topological_order
 from autodiff.ops import OPS, ListOp, Op
@@ -59,30 +59,12 @@ def check_gradient(f: Callable[[Any], Any], x: Any, eps: float | None = None) ->
 
         return UnivariateFunction(evaluate_function, point[k], estimate_noise)
 
-    def ensure_deterministic() -> None:
-        validate_deterministic(lambda: call.rebuild_root(call.variables).data, root.data, "f", "x")
-
-    ensure_deterministic()
     names = [format_path(("x", *path)) for path, _ in walk_tree(unflatten_tree(template, point))]
-    functions = map(restrict_to_entry, range(len(point)))
-    report = GradientReport(
-        names, analytic, functions, [root], eps, ensure_deterministic=ensure_deterministic
-    )
+    report = GradientReport(names, analytic, list(map(restrict_to_entry, range(len(point)))), [root], eps)
     report.analytic, report.numeric = (
         unflatten_tree(template, column.tolist(), float) for column in (report.analytic, report.numeric)
     )
     return report
-
-
-def validate_deterministic(
-    evaluate_function: Callable[[], float], expected: float, name: str, inputs: str
-) -> None:
-    """Refuse a function whose result changes between calls, since its differences measure nothing."""
-    if (actual := evaluate_function()) != expected:
-        raise ValueError(
-            f"{name} gave {expected!r} and then {actual!r} for the same {inputs}, so its differences mean "
-            "nothing: fix any random seed inside it, or turn dropout off"
-        )
 
 
 def estimate_rounding_error(root: Value) -> float:
@@ -112,27 +94,25 @@ class GradientReport(Report):
         self,
         names: Sequence[str],
         analytic: Sequence[float],
-        functions: Iterable[UnivariateFunction],
+        functions: Sequence[UnivariateFunction],
         roots: Sequence[Value],
         eps: float | None = None,
         textbook: Sequence[float] | None = None,
-        *,
-        ensure_deterministic: Callable[[], None],
+        may_be_random: bool = True,
     ) -> None:
         """Measure each entry on its function. `roots` are graphs to search for a wrong operation."""
         if eps is not None and not (errors.is_number(eps) and 0 < eps < math.inf):
             raise ValueError(f"eps must be a positive number such as 1e-4, or None, but got {eps!r}")
-        measurements, numeric = [], []
-        for function, derivative in zip(functions, analytic):
-            measurements.append(measurement := function.measure_derivative(derivative))
-            numeric.append(
-                measurement.derivative if eps is None else function.compute_central_difference(eps)
-            )
+        if may_be_random:
+            functions[0].validate_deterministic(1)
+        measurements = [f.measure_derivative(derivative) for f, derivative in zip(functions, analytic)]
         # A random mask can repeat by chance, and then looks like a kink, noise or a wrong derivative.
-        if any(measurement.uncertainty or not measurement.agrees for measurement in measurements):
-            for _ in range(_DETERMINISM_REPEATS):
-                ensure_deterministic()
-
+        if may_be_random and any(entry.uncertainty or not entry.agrees for entry in measurements):
+            functions[0].validate_deterministic(_DETERMINISM_REPEATS)
+        numeric = [
+            f.compute_central_difference(eps) if eps else entry.derivative
+            for f, entry in zip(functions, measurements)
+        ]
         self.names, self._measurements = list(names), measurements
         self.analytic: Any = np.array(analytic)
         self.numeric: Any = np.array(numeric)
@@ -175,8 +155,8 @@ class GradientReport(Report):
             return f"kink: {left} on the left, {right} on the right"
         if entry.is_marginal:
             return "too small to measure"
-        if _is_imprecise(entry, self.analytic[k]):
-            return f"ok to ±{format_number(entry.uncertainty, 1)}"
+        if (self.analytic[k] or entry.derivative) and entry.uncertainty > 1e-3 * abs(self.analytic[k]):
+            return f"ok to ±{format_number(entry.uncertainty, 1)}"  # fewer than three digits are left
         return "ok"
 
     def _format_table(self) -> str:
@@ -211,11 +191,6 @@ class GradientReport(Report):
 _NO_WRONG_OPERATION = (
     "No single operation was found wrong. Is the graph cut by a .data, or do kinks cancel at this point?"
 )
-
-
-def _is_imprecise(entry: Measurement, derivative: float) -> bool:
-    """Whether rounding left fewer than three digits of a derivative to compare."""
-    return bool(derivative or entry.derivative) and entry.uncertainty > 1e-3 * abs(derivative)
 
 
 def _compute_relative_error(numeric: Sequence[float], analytic: Sequence[float]) -> float:

@@ -62,7 +62,17 @@ class UnivariateFunction:
         self._x, self._estimate_noise = x, estimate_noise
         self._default_step = _DEFAULT_STEP * max(1.0, abs(x))
         self._f = cache(lambda x: _evaluate_or_nan(f, x))
-        self._rounding_errors: dict[float, float] = {}
+        self._estimate_rounding_error = cache(self._compute_rounding_error)
+
+    def validate_deterministic(self, repeat_count: int) -> None:
+        """Refuse a function whose result changes between calls, since its differences measure nothing."""
+        expected = self._f(x := self._x + self._default_step)
+        for _ in range(repeat_count):
+            if abs((actual := self._f.__wrapped__(x)) - expected) > 0:
+                raise ValueError(
+                    f"the function gave {expected!r} and then {actual!r} at the same point, so its "
+                    "differences mean nothing: fix any random seed inside it, or turn dropout off"
+                )
 
     def compute_central_difference(self, eps: float) -> float:
         """(f(x + ε) − f(x − ε)) / 2ε, exactly as the textbook has it."""
@@ -159,15 +169,11 @@ class UnivariateFunction:
             eps, (f(x) - f(low)) / (x - low), (f(high) - f(low)) / (high - low), (f(high) - f(x)) / (high - x)
         )
 
-    def _estimate_rounding_error(self, eps: float) -> float:
+    def _compute_rounding_error(self, eps: float) -> float:
         """How far rounding alone can move a difference at this ε."""
-        if eps not in self._rounding_errors:
-            points = [
-                (x, y) for x in (self._x - eps, self._x, self._x + eps) if math.isfinite(y := self._f(x))
-            ]
-            noises = (self._estimate_noise(x, y) + ROUNDING_ERROR * abs(y) for x, y in points)
-            self._rounding_errors[eps] = 2 * max([sys.float_info.min, *filter(math.isfinite, noises)]) / eps
-        return self._rounding_errors[eps]
+        points = [(x, y) for x in (self._x - eps, self._x, self._x + eps) if math.isfinite(y := self._f(x))]
+        noises = (self._estimate_noise(x, y) + ROUNDING_ERROR * abs(y) for x, y in points)
+        return 2 * max([sys.float_info.min, *filter(math.isfinite, noises)]) / eps
 
     def _can_shorten_step(self, sample: _Differences, claimed: float) -> bool:
         if sample.eps < (100 * math.ulp(self._x) if self._x else 1e-40):

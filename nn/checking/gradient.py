@@ -9,7 +9,7 @@ import numpy as np
 
 import autodiff
 from autodiff import Value
-from autodiff.checking import GradientReport, estimate_rounding_error, validate_deterministic
+from autodiff.checking import GradientReport, estimate_rounding_error
 from autodiff.differences import ROUNDING_ERROR, UnivariateFunction
 from nn._internal.parameter_layout import roll_matrices, unroll_matrices
 from nn._internal.problem import Problem
@@ -58,7 +58,6 @@ class NetworkGradientReport(GradientReport):
         self.indices = _select_indices(p, problem, groups)
         self.sampled = len(self.indices) < len(p.grad)
         cost = _CostFunction(problem, p, len(self.indices))
-        cost.ensure_deterministic()
         is_builtin = problem.is_standard and not problem.user_code
         has_formulas = is_builtin and (problem.output, p.loss) != ("softmax", "squared_error")
         reference, mismatches = (
@@ -67,11 +66,11 @@ class NetworkGradientReport(GradientReport):
         super().__init__(
             list(map(get_name, self.indices.tolist())),
             p.grad[self.indices].tolist(),
-            map(cost.restrict_to_parameter, self.indices.tolist()),
+            list(map(cost.restrict_to_parameter, self.indices.tolist())),
             cost.roots,
             eps,
             None if reference is None else reference[self.indices].tolist(),
-            ensure_deterministic=cost.ensure_deterministic,
+            may_be_random=bool(problem.user_code),
         )
         if reference is None and problem.is_standard:
             self.details.insert(1, "The textbook's formulas do not cover this activation or loss.")
@@ -115,12 +114,6 @@ class _CostFunction:
                 user_code=problem.user_code,
             )
         self._base_loss = self._compute_mean_loss(0, self._theta[0])
-
-    def ensure_deterministic(self) -> None:
-        if self._problem.user_code:
-            validate_deterministic(
-                lambda: self._compute_mean_loss(0, self._theta[0]), self._base_loss, "the loss", "weights"
-            )
 
     def restrict_to_parameter(self, k: int) -> UnivariateFunction:
         """J as a function of parameter k, without the other parameters' part of the λ term."""
