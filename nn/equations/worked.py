@@ -7,6 +7,7 @@ from autodiff.formulas.blocks import Block, Equation
 from autodiff.formulas.expressions import Call, Formula, NamedValue, Symbol, Text, make_long_sum
 from autodiff.formulas.worksheets import remove_numbers
 from autodiff.validation import validate_integer
+from nn._internal.network_protocols import validate_standard_mlp
 from nn._internal.validation import Array
 from nn.backpropagation import Pass
 from nn.equations.example import ExampleEquations
@@ -25,12 +26,7 @@ class PassEquations:
     """
 
     def __init__(self, p: Pass, notation: Notation, digits: int = 4) -> None:
-        if not p.net.is_standard:
-            raise ValueError(
-                "only a plain MLP's pass can be worked layer by layer, and this model is another Module, "
-                "overrides its forward pass, or has tied, frozen or extra parameters: for one example, "
-                "nn.explain(p, node) and nn.explore(p.root) apply the chain rule to its own graph"
-            )
+        validate_standard_mlp(p.net, "working a pass layer by layer")
         self.p, self.notation, self.digits = p, notation, digits
         self.m, self.lam = self.make_scalar("m", p.m), self.make_scalar("lam", p.lam)
         self._examples: dict[int, ExampleEquations] = {}

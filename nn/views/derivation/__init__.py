@@ -13,6 +13,7 @@ from autodiff.explanation import Explanation
 from autodiff.formulas.blocks import make_glossary
 from autodiff.validation import describe_type, validate_integer
 from nn._internal.model_losses import resolve_loss
+from nn._internal.network_protocols import validate_standard_mlp
 from nn.losses import Loss
 from nn.network import MLP
 from nn.notation import Notation
@@ -62,10 +63,6 @@ def derive_backprop(
     if not isinstance(net, MLP):
         hint = "; for a pass p, call derive_backprop(p.net, p.loss)" if hasattr(net, "penalty") else ""
         raise TypeError(f"derive_backprop takes an MLP, but got {describe_type(net)}{hint}")
-    if not net.is_standard:
-        raise ValueError(
-            "the matrix equations do not hold for this network, which has tied, frozen or extra parameters "
-            "or overrides its forward pass: nn.explain(p, node) applies the chain rule to its own graph"
-        )
+    validate_standard_mlp(net, "derive_backprop")
     loss = resolve_loss(loss, net.activations[-1])
     return Derivation(net, loss, Notation.from_network(notation, net), title)

@@ -42,8 +42,7 @@ class Step:
         """Say what the section leaves out."""
         worked_count, count = len(self.worked_weights or self.worked_units), len(self.weights or self.units)
         if 0 < worked_count < count:
-            kind = "weights: those with the largest gradients"
-            kind = kind if self.weights else "units: those with the largest errors, and any predicted output"
+            kind = "weights, by largest gradient" if self.weights else "units, by largest error or output"
             self.section.blocks.insert(0, Note(f"This step works {worked_count} of {count:,} {kind}."))
 
 

@@ -413,7 +413,7 @@ def test_gradients_called_largest_are_the_largest_highlighted(open_page, digit_p
     for step in (7, 8):
         page.go_to_step(step)
         weights = [tuple(map(int, key.split("-")[1:])) for key in page.get_ids(".edge.highlighted")]
-        assert f"works 3 of {len(weights)} weights: those with the largest gradients" in page.get_text()
+        assert f"works 3 of {len(weights)} weights, by largest gradient" in page.get_text()
         expected = sorted(abs(reference.D[l][j - 1, i]) for l, j, i in weights)[-3:]
         assert sorted(map(abs, page.get_results().values())) == approx(expected)
 
