@@ -82,9 +82,7 @@ class RowFunction(ABC):
             self._select_eager_engine(str(error))
             return None
         except ValueError, ArithmeticError, IndexError:
-            return (
-                None  # a sampled row has no result at this θ, so the eager engine raises for the first such
-            )
+            return None  # a sampled row has no result at this θ, so the eager engine will raise
         if trace.state.unknown_names and self.retraces:
             self.guarded_program = trace.program, self._add_retracing(trace, len(theta), widths)
         else:

@@ -64,8 +64,10 @@ def _is_finite(address, length):
 def _define_entry_points(source_checksum):
     """Numba's cache notices edits to this file only, but its key also covers the variables of a closure."""
 
-    def run_batches(code, memory, tiles, once_code, once_memory, theta, gradient, outputs, state, batch_size):
-        """Fill `gradient` from `code` on every tile and from `once_code`. Returns −1, or a failed tile.
+    def run_batches(
+        code, memory, tiles, penalty_code, penalty_memory, theta, gradient, outputs, state, batch_size
+    ):
+        """Fill `gradient` from `code` on every tile and from `penalty_code`. Returns −1, or a failed tile.
 
         After the gradient come the results of the two codes. Each `batch_size` tiles start the sums again
         and, given a `state`, end with an update of θ.
@@ -76,9 +78,9 @@ def _define_entry_points(source_checksum):
         for start in range(0, len(tiles), batch_size):
             for k in range(size + 2):
                 gradient[k] = 0.0
-            # `once_code` runs as tile start − 1, so that the interpreter is inlined only once.
-            for k in range(start - (len(once_code) > 0), min(start + batch_size, len(tiles))):
-                k_code, k_memory = (once_code, once_memory) if k < start else (code, memory)
+            # `penalty_code` runs as tile start − 1, so that the interpreter is inlined only once.
+            for k in range(start - (len(penalty_code) > 0), min(start + batch_size, len(tiles))):
+                k_code, k_memory = (penalty_code, penalty_memory) if k < start else (code, memory)
                 slot_count, lane_count = k_memory.shape[1:]
                 slots = _get_address(k_memory)
                 if not run_code(

@@ -165,7 +165,7 @@ def test_listed_nodes_have_gradients_of_their_own():
         partial_sum = product + theta[1]
         return [product, copy, partial_sum, (partial_sum + 3 * copy) * 2]
 
-    program, outputs = Program(f, 2, [1], table=True), np.empty((1, 8, 1))
+    program, outputs = Program(trace_function(f, 2, [1], True), table=True), np.empty((1, 8, 1))
     program.run_tiles(np.array([2.0, 1.0]), program.pack_tiles([np.array([[5.0]])]), outputs)
     assert outputs.ravel().tolist() == [10, 10, 11, 82, 2, 6, 2, 1]
 
