@@ -560,7 +560,7 @@ class Net:
             self.sums[l] += delta @ self.a[l].T
             error = self.weights[l].T @ delta
 
-    def gradient_descent(self, lr):
+    def update(self, lr):
         self.weights = [w - lr * total for w, total in zip(self.weights, self.sums)]
 """
 

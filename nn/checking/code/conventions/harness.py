@@ -92,7 +92,7 @@ class Harness:
     mini_batch: Sequence[Any] = ()
     _calls: dict[str, tuple[BoundCall, list[str]]] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def is_nielsen(self) -> bool:
         """Whether this is the `backprop` of Nielsen's `Network`, which returns nabla_b and nabla_w."""
         returned_names = list_returned_names(self.instance.functions[self.pipeline[-1]])
@@ -193,13 +193,10 @@ class Harness:
         return replace(self, values=self.values | {"targets": inverted}, targets=1 - self.targets)
 
     def call_forward(self) -> tuple[Any, Scope]:
-        """The result of the forward pass, or None if that is only the loss, and the scope after it."""
+        """The result of the forward pass, and the scope after it."""
         scope = self._make_scope()
         call = partial(self._call_function, self.forward_name, scope, ["inputs"], ["inputs", "parameters"])
-        result = _capture_locals(call, self.forward_name) if self.reads_locals else call()
-        names = self._calls[self.forward_name][1]
-        returns_loss = self.instance.is_object and len(names) == 1 and has_function_role(names[0], "cost")
-        return None if returns_loss else result, scope
+        return _capture_locals(call, self.forward_name) if self.reads_locals else call(), scope
 
     def compute_outputs(self) -> tuple[Array, Scope]:
         """A copy of the outputs, and the scope with them and the cache in it."""
@@ -224,14 +221,6 @@ class Harness:
             scope.by_name["n"] = 10 * _MINI_BATCH_SIZE  # Nielsen's number of training examples
         for name in self._reset_names:
             self.instance.functions[name]()
-        roles = list_roles(self.instance.functions[first_name]) if first_name not in self._calls else []
-        if "inputs" in roles and "outputs" in roles and "targets" not in roles:
-            # In train(inputs, outputs), the outputs are the targets.
-            function = self.instance.functions[first_name]
-            by_role = {role: x for role, x in scope.by_role.items() if role != "outputs"}
-            targets_scope = scope._replace(by_role=by_role, by_name={})
-            call = targets_scope.bind_call(function, ["inputs", "targets"])
-            self._calls[first_name] = call, list_returned_names(function)
         fallbacks = [["inputs", "targets"], ["inputs", "targets", "cache"], ["targets", "cache"]]
         result = self._call_function(first_name, scope, *fallbacks)
         for name in self.pipeline[1:]:
@@ -239,13 +228,9 @@ class Harness:
             result = self._call_function(name, scope)
         names = self._calls[self.pipeline[-1]][1]
         if _is_named_sequence(result, names):
-            is_nielsen = set(names) == _NIELSEN_ATTRIBUTES.keys() and hasattr(self.instance.params, "biases")
-            result = dict(zip([_NIELSEN_ATTRIBUTES[x] for x in names] if is_nielsen else names, result))
+            result = dict(zip(map(_NIELSEN_ATTRIBUTES.get, names) if self.is_nielsen else names, result))
         if not self.instance.is_object:
             self._store_returned_weights(result, names)
-        elif len(self.pipeline) > 1 and self._calls[self.pipeline[-1]][0].uses_role("parameters"):
-            weights = self._get_weight_dict()
-            weights.update(result if isinstance(result, dict) and result.keys() == weights.keys() else {})
         return self.instance.params if self.stores_gradient else result
 
     def uses_targets(self) -> bool:
@@ -269,16 +254,10 @@ class Harness:
                 if (role := get_role(name) or "") in _SETTING_ROLES and isinstance(value, (int, float)):
                     # An attribute keeps its sign, as after self.lr = -lr.
                     vars(params)[name] = -abs(by_role[role]) if value < 0 else abs(by_role[role])
-            weights = self._get_weight_dict()
-            return Scope(by_role | {"parameters": weights} if weights else by_role, {}, roles)
+            return Scope(by_role, {}, roles)
         if self.instance.is_unpacked:
             return Scope(by_role | {"parameters": tuple(params.values())}, dict(params), roles)
         return Scope(by_role | {"parameters": params}, {}, roles)
-
-    def _get_weight_dict(self) -> dict[str, Any]:
-        """An object's `self.parameters`, which its methods may take as an argument; or an empty dict."""
-        attributes = getattr(self.instance.params, "__dict__", {}).items()
-        return next((x for name, x in attributes if get_role(name) == "parameters" and type(x) is dict), {})
 
     def _call_function(self, name: str, scope: Scope, *fallbacks: Sequence[str]) -> Any:
         """Call a function, and add what it returns to `scope` under the names in its `return` statement."""

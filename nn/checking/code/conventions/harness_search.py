@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import random
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
@@ -23,7 +22,6 @@ from nn.checking.code.conventions.harness import EXAMPLE_COUNT, LAYOUTS, OVERRID
 from nn.checking.code.conventions.networks import (
     NetworkCode,
     NetworkInstance,
-    NotApplicableError,
     Values,
     list_forward_names,
     select_functions,
@@ -59,7 +57,6 @@ class HarnessSearch:
         self.raising: list[Harness] = []
         self.error: BaseException = UnsupportedCodeError("it is not clear how to construct its weights")
         self.failure_rank = -1
-        self._instances: dict[object, dict[int, NetworkInstance]] = {}
         self._accepts_several_inputs = False
         self._fingerprints: set[bytes] = set()
         source = "".join(ast.unparse(x.node) for x in request.module.statements if x.node)
@@ -75,10 +72,7 @@ class HarnessSearch:
             "activation": activation,
             "seed": 0,
         }
-        size_groups = [
-            _OUTPUT_SIZES,
-            *([(_DIGIT_COUNT,)] if re.search(rf"\b{_DIGIT_COUNT}\b", source) else []),
-        ]
+        size_groups = [_OUTPUT_SIZES, (_DIGIT_COUNT,)] if str(_DIGIT_COUNT) in source else [_OUTPUT_SIZES]
         for output_sizes, constructor in product(size_groups, code.constructors):
             for layout, output_size in product(LAYOUTS, output_sizes):
                 for harness in self._connect_forward(constructor, layout, output_size):
@@ -86,25 +80,14 @@ class HarnessSearch:
             if self.harnesses:
                 break
 
-    @property
-    def is_failure_certain(self) -> bool:
-        """Whether the code fails whatever it is given, as with a missing module or an undefined name."""
-        return self.failure_rank >= 2 * _CERTAIN_FAILURE
-
     @contextlib.contextmanager
     def _record_failure(self, stage: int, harness: Harness | None = None) -> Iterator[None]:
         """Record an exception instead of raising it, and undo what the block does to the network."""
         snapshot = StateSnapshot(harness.instance.params, []) if harness else None
         try:
             yield
-        except NotApplicableError:
-            pass
         except (Exception, SystemExit) as error:
-            # Once some guess has reached the backward pass, what another one fails to load is not needed.
-            is_certain = isinstance(error, (LoadError, NameError)) and not (
-                self.raising and stage == _CONSTRUCTION
-            )
-            rank = _CERTAIN_FAILURE if is_certain else stage
+            rank = _CERTAIN_FAILURE if isinstance(error, (LoadError, NameError)) else stage
             # A mismatch of shapes is the usual result of a wrong guess, so it says the least.
             rank = 2 * rank + (not isinstance(error, (ValueError, IndexError)) or "shape" not in str(error))
             if rank > self.failure_rank:
@@ -132,18 +115,8 @@ class HarnessSearch:
         self.request.override_globals({role: values[role] for role in OVERRIDDEN_ROLES})
         _seed_generators()
         with self._record_failure(_CONSTRUCTION):
-            instance = self._construct_instance(constructor, values)
-            return Harness(self.request, instance, layout, values, pipeline=self.pipeline)
+            return Harness(self.request, constructor(values), layout, values, pipeline=self.pipeline)
         return None
-
-    def _construct_instance(self, constructor: Constructor, values: Values) -> NetworkInstance:
-        """A network that ignores the input size is often large and slow to construct, so it is reused."""
-        key = constructor, values["output_size"], values["example_count"]
-        by_input_size = self._instances.setdefault(key, {})
-        if len(by_input_size) > 1 and len({_summarize_sizes(x) for x in by_input_size.values()}) == 1:
-            return next(iter(by_input_size.values()))
-        instance = by_input_size[values["input_size"]] = constructor(values)
-        return instance
 
     def _connect_forward(self, constructor: Constructor, layout: Layout, output_size: int) -> list[Harness]:
         """A harness for each candidate for the outputs, at the first input size with which there is any."""
@@ -171,22 +144,15 @@ class HarnessSearch:
 
     def _connect_backward(self, base: Harness) -> None:
         for targets in _list_target_encodings(base):
-            # A loop over `range(epochs + 1)` takes one step at 0, and one over `range(1, epochs)` at 2.
-            for epochs in range(3):
-                harness = replace(base, values=base.values | {"targets": targets, "epochs": epochs})
-                has_raised = True
-                with self._record_failure(_BACKWARD_PASS, harness):
-                    try:
-                        has_result = self._probe_backward(harness)
-                    except Exception as error:
-                        if epochs == 1 and _may_be_bug(harness, error):
-                            self.raising.append(harness)
-                        raise
-                    has_raised = False
-                if has_result if not has_raised else epochs:
-                    break
+            harness = replace(base, values=base.values | {"targets": targets})
+            with self._record_failure(_BACKWARD_PASS, harness):
+                try:
+                    self._probe_backward(harness)
+                except Exception as error:
+                    self.raising += [harness] if _may_be_bug(harness, error) else []
+                    raise
 
-    def _probe_backward(self, harness: Harness) -> bool:
+    def _probe_backward(self, harness: Harness) -> None:
         """Keep `harness` if its pipeline changes the outputs or returns a gradient."""
         outputs = _compute_seeded_outputs(harness)
         _seed_generators()
@@ -198,12 +164,11 @@ class HarnessSearch:
         arrays = [new_outputs] if harness.is_step else [array for _, _, array in walk_arrays(result)]
         may_return_gradient = len(self.pipeline) == 1 and not has_function_role(self.pipeline[0], "train")
         if not arrays or not (harness.is_step or may_return_gradient):
-            return False
+            return
         fingerprint = b"".join(np.float32(array).tobytes() for array in (outputs, *arrays))
         if fingerprint not in self._fingerprints:
             self._fingerprints.add(fingerprint)
             self.harnesses.append(harness)
-        return True
 
 
 def _seed_generators() -> None:
@@ -221,11 +186,6 @@ def _may_be_bug(harness: Harness, error: Exception) -> bool:
     is_specified = not isinstance(error, UnboundParameterError) and (harness.is_exact or harness.is_nielsen)
     is_mismatch = "shape" in str(error) or "dimension" in str(error)
     return (is_specified or is_mismatch) and not isinstance(error, (UnsupportedCodeError, LoadError))
-
-
-def _summarize_sizes(instance: NetworkInstance) -> tuple[object, ...]:
-    """The shapes of the arrays of `instance`, and its integers."""
-    return tuple(x if isinstance(x, int) else array.shape for _, x, array in walk_arrays(instance.params))
 
 
 def _make_labels(output_size: int) -> NDArray[np.intp]:

@@ -120,7 +120,7 @@ def _judge_pipelines(request: CheckRequest, code: NetworkCode, learning_rate: fl
         decisions.append(decision)
     if decisions:
         return min(decisions, key=lambda decision: decision.outcome is None)
-    raising = [harness for search in searches if not search.is_failure_certain for harness in search.raising]
+    raising = [harness for search in searches for harness in search.raising]
     furthest = max(searches, key=lambda search: (search.failure_rank, len(search.pipeline) == 1))
     decision = _judge_exceptions(raising)
     if decision and (decision.status == "wrong" or isinstance(furthest.error, (ValueError, LookupError))):
@@ -198,7 +198,8 @@ def _judge_outcomes(outcomes: list[_Outcome], simplest_harnesses: list[Harness])
     # A cost that is none of the usual losses may be a metric, or may have been called wrongly.
     if not any(x.match_count for x in own) and any(x.match_count or x.verdict.doubt for x in outcomes):
         own = [x for x in own if x.loss.is_usual or x.harness.is_exact]
-    if last.verdict.is_right and (last.loss.is_own or all(x.harness is not last.harness for x in own)):
+    is_contested = any(x.harness is last.harness or x.wrong_kinds for x in own)
+    if last.verdict.is_right and (last.loss.is_own or not is_contested):
         return _judge_updates(last)
     ranked = sorted(own or outcomes, key=_Outcome.compute_mismatch_score)
     closest, notes = ranked[0], []

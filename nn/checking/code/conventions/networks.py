@@ -1,7 +1,6 @@
 """Finding the forward pass, the backward pass and the cost among a class's methods or a file's functions."""
 
 import ast
-import copy
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,13 +14,11 @@ import numpy as np
 from nn.checking.code.conventions.arguments import (
     BoundCall,
     find_definition,
-    list_parameters,
     list_returned_names,
     list_roles,
 )
-from nn.checking.code.conventions.request import CheckRequest
+from nn.checking.code.conventions.request import CheckRequest, UnsupportedCodeError
 from nn.checking.code.names import ACTIVATION_NAME, DERIVATIVE_NAME, get_role, has_function_role
-from nn.checking.code.oracle.parameters import walk_arrays
 
 type Functions = Mapping[str, Callable[..., Any]]
 type Values = Mapping[str, Any]  # by role
@@ -76,7 +73,6 @@ def find_classes(request: CheckRequest) -> Iterator[NetworkCode]:
             constructors: list[Callable[[Values], NetworkInstance]] = [
                 partial(_construct_object, cls, _CONSTRUCTOR_ROLES),
                 lambda values, cls=cls: _construct_object(cls, (), _make_shallow(values)),  # type: ignore[misc]
-                partial(_find_file_object, request, name),
             ]
             yield NetworkCode(name, constructors, pipelines)
 
@@ -97,8 +93,8 @@ def find_function_groups(request: CheckRequest) -> Iterator[NetworkCode]:
     constructors: list[Callable[[Values], NetworkInstance]] = [
         partial(_call_initializer, functions, x) for x in initializers
     ]
-    constructors += [partial(_make_dict_parameters, functions, is_deep) for is_deep in (True, False)]
-    constructors.append(partial(_find_global_weights, request))
+    if any("parameters" in list_roles(functions[name]) for name in list_forward_names(functions)):
+        constructors += [partial(_make_dict_parameters, functions, is_deep) for is_deep in (True, False)]
     for name in backward_names if list_forward_names(functions) else ():
         yield NetworkCode(name, constructors, [x for x in pipelines if x[0] == name])
 
@@ -116,13 +112,7 @@ def list_forward_names(functions: Functions) -> list[str]:
 
 def list_update_names(functions: Functions, excluded: Collection[str] = ()) -> list[str]:
     """The functions that may apply a gradient once."""
-    names = [
-        name
-        for name, function in functions.items()
-        # gradient_descent(self) takes no data, so it can only apply a stored gradient.
-        if has_function_role(name, "update")
-        or ("descent" in name.lower() and _is_update_only(function, functions))
-    ]
+    names = select_functions(functions, "update")
     return [name for name in names if name not in excluded and runs_one_step(functions[name])]
 
 
@@ -139,14 +129,6 @@ def _list_pipelines(functions: Functions) -> list[tuple[str, ...]]:
     backwards = [name for name in select_functions(functions, "backward") if runs_one_step(functions[name])]
     pairs = [(backward, update) for backward in backwards for update in updates if update != backward]
     return list(dict.fromkeys([*zip(backwards), *pairs, *zip(updates + trainers)]))
-
-
-def _is_update_only(function: Callable[..., Any], functions: Functions) -> bool:
-    source = ast.unparse(find_definition(function) or ast.Pass())
-    takes_data = {"inputs", "targets", "example", "epochs"} & set(list_roles(function))
-    return not takes_data and not any(
-        f"{name}(" in source for name in select_functions(functions, "backward")
-    )
 
 
 def runs_one_step(function: Callable[..., Any]) -> bool:
@@ -186,21 +168,7 @@ def _bind_constructor(function: Callable[..., Any], values: Values, optional_rol
 
 def _construct_object(cls: type, optional_roles: tuple[str, ...], values: Values) -> NetworkInstance:
     network = _bind_constructor(cls, values, optional_roles)(values)
-    methods = list_methods(network)
-    if not any(array.ndim for _, _, array in walk_arrays(network) if array.dtype == float and array.size > 4):
-        for initializer in list(select_functions(methods, "initializer").values())[:1]:
-            _bind_constructor(initializer, values, optional_roles)(values)
-    return NetworkInstance(network, methods, is_object=True)
-
-
-def _find_file_object(request: CheckRequest, class_name: str, values: Values) -> NetworkInstance:
-    """The object that the file itself constructs, with the layers that it adds, before any training."""
-    for statement in request.module.statements:
-        match statement.node:
-            case ast.Assign([ast.Name(name)], ast.Call(ast.Name(callee))) if callee == class_name:
-                network = copy.deepcopy(request.module.resolve_name(name))
-                return NetworkInstance(network, list_methods(network), is_object=True)
-    raise NotApplicableError
+    return NetworkInstance(network, list_methods(network), is_object=True)
 
 
 def _call_initializer(
@@ -215,36 +183,14 @@ def _call_initializer(
     ):
         return NetworkInstance(dict(zip(names, result)), functions, is_object=False, is_unpacked=True)
     if not isinstance(result, (dict, list, tuple)):
-        raise NotApplicableError
+        raise UnsupportedCodeError(f"{initializer.__name__} does not return the weights")
     return NetworkInstance(list(result) if isinstance(result, tuple) else result, functions, is_object=False)
 
 
 def _make_dict_parameters(functions: Functions, is_deep: bool, values: Values) -> NetworkInstance:
     """The parameters of deeplearning.ai's assignments, for a file with no initializer."""
-    if not any("parameters" in list_roles(functions[name]) for name in list_forward_names(functions)):
-        raise NotApplicableError
     generator = np.random.default_rng(0)
     parameters: dict[str, Any] = {}
     for l, (n_in, n_out) in enumerate(pairwise((values if is_deep else _make_shallow(values))["sizes"]), 1):
         parameters |= {f"W{l}": generator.normal(size=(n_out, n_in)), f"b{l}": np.zeros((n_out, 1))}
     return NetworkInstance(parameters, functions, is_object=False)
-
-
-def _find_global_weights(request: CheckRequest, values: Values) -> NetworkInstance:
-    """The arrays that the forward function takes by the names of global variables, as first assigned."""
-    statements, params = request.module.statements, {}
-    functions = request.functions
-    for forward_name in list_forward_names(functions)[:1]:
-        for name in (
-            x.name for x in list_parameters(functions[forward_name]) if get_role(x.name) != "inputs"
-        ):
-            index = next((i for i, statement in enumerate(statements) if name in statement.bound_names), None)
-            if index is not None:
-                params[name] = copy.deepcopy(request.module.resolve_name(name, index + 1))
-    if not params:
-        raise NotApplicableError
-    return NetworkInstance(params, functions, is_object=False, is_unpacked=True)
-
-
-class NotApplicableError(Exception):
-    """A way to construct the network that this file gives no basis for."""

@@ -3,7 +3,6 @@
 import shutil
 
 import convention_fixtures as sources
-import numpy as np
 import pytest
 from source_checks import SEARCH_TIMEOUT, check_source, edit_source, find_line_number
 
@@ -22,7 +21,7 @@ CONVENTIONS = [
     ("IN_PLACE", "train(X, y, epochs)", "* self.hidden * (1 - self.hidden)", "* self.hidden"),
     ("HOLDS_DATA", "weights1 and weights2 are right", "(1 - self.layer1)", "(1 + self.layer1)"),
     ("CLASSIFIER", "V, W and bias are right", "self.V -= lr", "self.V = -lr"),
-    ("ACCUMULATING", "backprop(example), then gradient_descent(lr)", "1 - a * a", "1 - a"),
+    ("ACCUMULATING", "backprop(example), then update(lr)", "1 - a * a", "1 - a"),
     ("ONLINE", "a batch of vectors", "(1 - h * h)", "(1 - h)"),
     ("SCRIPT", "the body of the loop, once", "hidden * (1 - hidden)", "hidden * (1 + hidden)"),
     ("VALUE", "Value", "parent.grad +=", "parent.grad ="),
@@ -67,10 +66,8 @@ def test_exception_that_one_edit_repairs_is_wrong(name, correct, wrong):
 @pytest.mark.parametrize(
     ("name", "replacements", "expected_text"),
     [
-        ("IN_PLACE", [("range(epochs)", "range(epochs + 1)")], "squared error"),
-        ("IN_PLACE", [("range(epochs)", "range(1, epochs)")], "squared error"),
-        ("IN_PLACE", [("train(self, X,", "train(self, X: missing.Array,")], "squared error"),
         ("IN_PLACE", [("(y - output)", "(np.eye(10)[y] - output)")], "9 examples in rows"),
+        ("IN_PLACE", [("train(self, X,", "train(self, X: missing.Array,")], "squared error"),
         ("IN_PLACE", [("def forward", "def think"), ("self.forward", "self.think")], "think(X)"),
         ("PLANAR", [("def backward_propagation", "def backward_fastest")], "backward_fastest"),
         ("COURSE", [("np.eye(num_labels)", "np.eye(10)")], "400-25-10"),
@@ -97,23 +94,6 @@ def test_variant_of_a_convention_is_called(name, replacements, expected_text):
     assert result.verdict == "right" and expected_text in result.text, result.text
 
 
-def test_methods_may_take_the_dict_of_weights_as_an_argument():
-    functions = sources.DEEP_UPDATE.replace("def L_model", "def model").replace("def update", "def apply")
-    source = f"""{functions}
-class Net:
-    def __init__(self, n_x, n_y):
-        self.parameters = {{"W1": np.ones((n_y, n_x)), "b1": np.zeros((n_y, 1))}}
-    def forward(self, X, parameters):
-        return model_forward(X, parameters)
-    def backward(self, AL, Y, caches):
-        return model_backward(AL, Y, caches)
-    def update(self, parameters, grads):
-        return apply_parameters({{name: x.copy() for name, x in parameters.items()}}, grads, 0.1)
-"""
-    result = check_source(source, "net.py:Net")
-    assert result.verdict == "right" and "update is right too" in result.text, result.text
-
-
 LOOP_WITH_FUNCTION = """import numpy as np
 def loss_gradient(a, y):
     return a - y
@@ -137,18 +117,6 @@ for epoch in range(100):
 def test_script_may_compare_outputs_and_targets_in_other_ways(source):
     assert check_source(source).verdict == "right"
     assert check_source(edit_source(source, (" -= ", " += "))).verdict == "wrong"
-
-
-def test_network_of_a_fixed_size_is_constructed_only_a_few_times(monkeypatch):
-    calls = []
-    monkeypatch.setattr(np, "record_call", lambda: calls.append(None), raising=False)
-    source = edit_source(
-        "CLASSIFIER",
-        ("self.bias = 0.0", "self.bias = 0.0; np.record_call()"),
-        ("fit(self, X, y,", "fit(self, X, y, config, mode,"),
-    )
-    assert check_source(source).verdict == "unknown"
-    assert len(calls) <= 24  # 3 times for each of 2 constructors, output sizes and batch sizes
 
 
 def test_label_format_with_the_right_forward_pass_is_preferred():
@@ -223,6 +191,7 @@ def test_no_verdict_gives_the_reason_and_a_call_that_runs(source, reason, setup,
         ("def solve(a, b):\n    return a", "it has no backward pass", True),
         ("while True:\n    first -= compute_change()", 'params = {"first": first}', True),
         (edit_source("IN_PLACE", ("range(epochs)", "range(500)")), "a fixed number of epochs", True),
+        (edit_source("IN_PLACE", ("range(epochs)", "range(epochs + 1)")), "several times", True),
         (edit_source("COURSE", ("m = len(X)", "m = 5000")), "that glassgrad guessed", True),
         (
             edit_source("IN_PLACE", ("import numpy as np", "import absent_module as np")),
@@ -230,7 +199,7 @@ def test_no_verdict_gives_the_reason_and_a_call_that_runs(source, reason, setup,
             False,
         ),
     ],
-    ids=["no convention", "script", "epochs", "size", "import"],
+    ids=["no convention", "script", "epochs", "two steps", "size", "import"],
 )
 def test_advice_fits_the_reason(source, reason, has_call):
     result = check_source(source)

@@ -58,6 +58,7 @@ CASES = {
     "extra derivative": ("wrong", "right for squared error", "PLANAR", ("A2 - Y", "(A2 - Y) * A2 * (1 - A2)")),
     "term missing from the cost": ("wrong", "right for binary", "PLANAR", (" + (1 - Y) * np.log(1 - A2)", "")),
     "sum for a mean": ("wrong", "9 times too large", "DEEP_UPDATE", (" / A.shape[1]", ""), ("dZ.mean", "dZ.sum")),
+    "term missing from a product": ("wrong", "right for binary", "DEEP", (" + (1 - Y) @ np.log(1 - AL).T", "")),
     "cost for one output": ("wrong", "W3 and b3 are right", "DEEP", ("[0] > 0)", "[0] < 0)")),
     "constant offset": ("wrong", "off by 0.01", "PLANAR", ("dZ1 @ X.T / m", "dZ1 @ X.T / m + 0.01")),
     "tiny missing penalty": ("wrong", "lacks a penalty", "CS231N_NETWORK", ("reg * (np", "5e-6 * np.sum(W1**2) + reg * (np")),
