@@ -139,7 +139,8 @@ class Module:
     def predict(self, X: Any) -> Array:
         """The outputs as an array with a row for each example, or without that axis for one example."""
         factory = make_factory(self)
-        factory.validate_labels(X)
+        if frames.has_labels(X):
+            factory.validate_labels(X)
         inputs = factory.read_inputs(X)
         outputs = factory.compute_outputs(inputs)
         return outputs[0] if inputs.is_flat else outputs

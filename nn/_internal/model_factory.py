@@ -64,8 +64,8 @@ class ModelFactory:
         """X as validated rows."""
         return examples.read_inputs(X, self.template)
 
-    def take_snapshot(self, model: Any) -> AttributeSnapshot:
-        """The attributes of a copy that a call could change."""
+    def take_snapshot(self, model: Any) -> AttributeSnapshot | None:
+        """The attributes of a copy, or None if no call can change them."""
         return AttributeSnapshot(model)
 
     def infer_output_activation(self, inputs: Examples) -> Any:
@@ -134,8 +134,8 @@ class MLPFactory(ModelFactory):
         rows, is_flat = validation.reshape_to_rows(array, self._sizes[0], "X", "input")
         return Examples(rows, examples.ExampleFormat(rows.shape[1:]), is_flat)
 
-    def take_snapshot(self, model: Any) -> AttributeSnapshot:
-        return AttributeSnapshot(())
+    def take_snapshot(self, model: Any) -> None:
+        return None
 
     def infer_output_activation(self, inputs: Examples) -> Any:
         return self.template.activations[-1]

@@ -162,8 +162,8 @@ def list_format_3_names(model: Any, values: NamedValues) -> list[str]:
     """The names that a file of format 2 may lack: frozen Values, and those in a helper with `__slots__`."""
 
     def is_slotted_helper(node: Any) -> bool:
-        has_attribute = any(hasattr(node, x) for x in ("__dict__", "__dataclass_fields__", "parameters"))
-        return not has_attribute and is_model_part(node)
+        names = "__dict__", "__dataclass_fields__", "parameters"
+        return is_model_part(node) and not any(hasattr(node, name) for name in names)
 
     helpers = [node for _, node in walk_model(model, is_slotted_helper) if is_slotted_helper(node)]
     slotted_ids = {id(node) for _, node in walk_model(helpers)}

@@ -96,7 +96,7 @@ class Problem:
         self._discarded_indices = frozenset(trial.validate_graph(first_loss))
         self._replaced_calls = frozenset(trial.recorder.replaced_calls)
         self.recorded_outputs = trial.list_recorded_outputs()
-        if callable(self.loss) and len(shape := self.evaluator.output_shape or ()) == 1:
+        if callable(self.loss) and (shape := self.evaluator.output_shape) and len(shape) == 1:
             model_losses.validate_no_truncation(self.loss, shape[0], y)
 
     def _adopt_names(self, X: Any, Y: Any, output_shape: Any) -> None:

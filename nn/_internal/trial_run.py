@@ -80,7 +80,7 @@ class TrialRun:
         Returns the indices of the parameters that the call overwrote, such as an earlier call's inputs.
         """
         graph = model_state.collect_nodes(loss)
-        attributes = [*self._snapshot.attributes, *self.parameters]
+        attributes = self._snapshot.attributes if self._snapshot else self.parameters
         leaves = {x for x in attributes if isinstance(x, Value) and not x.parents}
         if external_nodes := {x for x in graph if x.serial < self._first_serial} - leaves:
             # The loss may hold constant Values, but not the original parameters: passes run on copies.
@@ -88,7 +88,7 @@ class TrialRun:
             if untrained_nodes := external_nodes & forbidden_nodes:
                 raise self._make_untrained_error(untrained_nodes)
         self.recorder.validate_usage(graph)
-        if self._snapshot.is_current():
+        if not self._snapshot or self._snapshot.is_current():
             return set()
         model_state.validate_stateless(self._make_model, self._inputs)
         kept_ids = set(map(id, [*graph, *model_state.AttributeSnapshot(self._model).attributes]))
