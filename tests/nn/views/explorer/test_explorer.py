@@ -403,7 +403,8 @@ def test_digit_page_names_its_row_and_prediction(open_page, digit_page):
     assert "1234" in page.get_text("#caption") and page.get_texts("#image path")
     assert "predicts" not in page.get_text("#caption")
     page.go_to_title("Forward: layer 3")
-    assert reference.a[3].argmax() == 1 and page.get_ids(".focused") == {"unit-3-2"}
+    assert (reference.a[3].argmax(), abs(reference.delta[3]).argmax()) == (1, 2)
+    assert page.get_ids(".focused") == {"unit-3-2", "unit-3-3"}
     assert "predicts output 2" in page.get_text("#caption")
 
 
