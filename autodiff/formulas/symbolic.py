@@ -20,6 +20,7 @@ from autodiff.value import Value
 ZERO, ONE = Number(0.0), Number(1.0)
 MAX_SIZE = 20_000  # nodes; a shared subexpression counts once for each use, so sizes can grow exponentially
 _MAX_PATHS = 64
+_TOO_MANY_PATHS = f"it has more than {_MAX_PATHS} combinations of branches"
 
 # The outcome of each comparison on the path that is being traced.
 _outcomes: ContextVar[dict[Formula, bool]] = ContextVar("outcomes")
@@ -33,7 +34,7 @@ def trace_formula(function: Callable[..., Any], args: Sequence[Formula]) -> Form
     def trace_paths(fixed_outcomes: dict[Formula, bool]) -> Formula:
         nonlocal path_count
         if (path_count := path_count + 1) > _MAX_PATHS:
-            raise TraceError(f"it has more than {_MAX_PATHS} combinations of branches")
+            raise TraceError(_TOO_MANY_PATHS)
         with _outcomes.set(outcomes := dict(fixed_outcomes)):
             formula = _convert_to_formula(function(*operands))
         while len(outcomes) > len(fixed_outcomes):  # each new comparison was taken as true
@@ -95,6 +96,8 @@ class SymbolicCondition(SymbolicOperand):
     is_condition = True
 
     def __bool__(self) -> bool:
+        if len(_outcomes.get()) > _MAX_PATHS:  # each adds a path, and a `while` could add them forever
+            raise TraceError(_TOO_MANY_PATHS)
         return _outcomes.get().setdefault(self.formula, True)
 
     def __and__(self, other: Any) -> Any:

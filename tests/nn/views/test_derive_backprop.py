@@ -272,3 +272,13 @@ def test_one_activation_keeps_the_plain_symbol(output):
     for document in nn.derive_backprop(net), nn.explain(nn.backprop(net, [1, 2], [1, 0])):
         assert set(re.findall(r"(\S+)′\(", str(document))) == {"g"}
         assert not re.search(r"g′\(\S+\) = 1$", str(document), re.MULTILINE)  # a linear output has no g
+
+
+def test_a_loop_on_a_symbol_is_not_traced_forever():
+    def scale_by_ceiling(z):
+        count = 1
+        while z > count:
+            count += 1
+        return count * z
+
+    assert "combinations of branches" in str(nn.derive_backprop(nn.MLP([1, 1, 1], scale_by_ceiling)))
