@@ -67,12 +67,9 @@ def check_layer(
         if isinstance(result, dict):
             return result
         gradients = list(result) if isinstance(result, (tuple, list)) else [result]
-        candidates = names, float_names, array_names
-        matching = [x for x in candidates if len(x) == len(gradients)]
-        paired_names = (
-            matching[0] if matching else float_names if len(gradients) < len(float_names) else names
-        )
-        return dict(zip(paired_names, gradients))
+        # The shortest list of names that is long enough: the last gradients may be omitted.
+        candidates = (x for x in (float_names, array_names) if len(gradients) <= len(x))
+        return dict(zip(next(candidates, names), gradients))
 
     model = UserModel(arguments, compute_loss, compute_gradient, is_step=False)
     return Verdict(model).make_report(answers, validate_nonnegative_float(timeout, "timeout"))

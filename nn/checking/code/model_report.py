@@ -83,11 +83,8 @@ class ModelReport(Report):
         self.ok = False
         self.details += [format_location(location)] if location else []
         if location and self.path is None:
-            self.path, self.line_number, self.statement = (
-                location.path,
-                location.line_number,
-                location.statement,
-            )
+            self.path, self.line_number = location.path, location.line_number
+            self.statement = location.statement
 
     def __repr__(self) -> str:
         is_location_only = self.details == [self._summary]

@@ -108,7 +108,7 @@ def _parse_statements(source: str, filename: str, directory: Path) -> list[State
     linecache.cache[filename] = (len(source), None, [f"{line}\n" for line in source.split("\n")], filename)
     for node in ast.walk(tree):
         if isinstance(node, (ast.Import, ast.ImportFrom)):
-            node.is_lazy = 0  # every statement here is lazy already
+            node.is_lazy = False  # every statement here is lazy already
     return [
         Statement(filename, node, frozenset())
         if any(isinstance(child, (ast.For, ast.While)) for child in _walk_scope(node))

@@ -3,12 +3,12 @@
 import contextlib
 import re
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import numpy as np
@@ -51,11 +51,6 @@ def open_octave_function(path: Path) -> Iterator[Callable[..., tuple[Any, Any]]]
     if not (executable := shutil.which("octave")):
         raise UnsupportedCodeError("it needs GNU Octave, but `octave` is not on the path")
     command = [executable, "--norc", "--quiet", "--no-history", "--no-window-system", "--eval", _SCRIPT]
-    pipes: dict[str, Any] = {
-        "stdin": subprocess.PIPE,
-        "stdout": subprocess.DEVNULL,
-        "stderr": subprocess.PIPE,
-    }
     path = path.absolute()
     with tempfile.TemporaryDirectory() as root:
         directory = Path(root, *path.parent.parts[1:])  # as deep as the original, for addpath('../lib')
@@ -64,7 +59,7 @@ def open_octave_function(path: Path) -> Iterator[Callable[..., tuple[Any, Any]]]
         (directory / "checked_function.m").write_text(source, encoding="utf-8")
         with suspend_auditing():
             _copy_libraries(source, path.parent, directory, Path(root))
-            process = subprocess.Popen(command, cwd=directory, bufsize=0, **pipes)
+            process = Popen(command, cwd=directory, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=PIPE)
         with process:
             try:
                 yield partial(_call_function, process, directory, path)
