@@ -177,7 +177,7 @@ def test_the_suffix_chooses_the_format(tmp_path):
     for name, start in starts.items():
         explanation.save(tmp_path / name)
         assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
-    with pytest.raises(ValueError, match=r"\.txt, \.md, \.tex or \.html"):
+    with pytest.raises(ValueError, match=r"\.txt, \.md, \.tex, \.html"):
         explanation.save(tmp_path / "e.docx")
 
 
