@@ -25,7 +25,8 @@ from pathlib import Path
 from checker_mutations import list_mutations
 
 VERDICTS = {0: "right", 1: "wrong", 2: "unknown"}
-LOCATION = re.compile(r"^\s*(\S+?)(?:, cell (\d+))?, line (\d+):   ", re.MULTILINE)
+# A blamed statement starts a line of the report. Without a verdict, the statement that raised follows "at".
+LOCATION = re.compile(r"(?:^\s*|, at )(\S+?)(?:, cell (\d+))?, line (\d+): ", re.MULTILINE)
 
 
 def read_cells(path):
