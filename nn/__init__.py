@@ -10,8 +10,8 @@ lazy from nn.checking.code.backprop import check_backprop
 lazy from nn.checking.code.layer import check_layer
 lazy from nn.checking.code.model import check_model
 lazy from nn.checking.gradient import check_gradient
-lazy from nn.checking.homework.exercise import make_exercise
 lazy from nn.checking.homework.check import check_numbers
+lazy from nn.checking.homework.exercise import make_exercise
 lazy from nn.history import History
 lazy from nn.training import objective, train
 lazy from nn.views.derivation import derive_backprop
