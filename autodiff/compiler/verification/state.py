@@ -17,9 +17,11 @@ from types import (
     CodeType,
     FunctionType,
     MemberDescriptorType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any, Generic
 
@@ -244,6 +246,8 @@ def _get_package(x: Any) -> str:
 
 
 def _is_pure_callable(x: Any) -> bool:
+    if isinstance(x, (MethodDescriptorType, WrapperDescriptorType)):  # unbound, such as list.__getitem__
+        return x.__objclass__ in (np.ndarray, *SCALAR_TYPES, *_CONTAINERS)
     is_compiled = isinstance(x, (BuiltinMethodType, np.ufunc, type(np.sum)))
     return is_compiled and _get_package(x) in _PURE_PACKAGES and x.__name__ not in _IMPURE_BUILTINS
 

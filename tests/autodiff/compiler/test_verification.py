@@ -511,6 +511,14 @@ def test_object_that_holds_its_compiled_method_is_guarded_only_in_what_that_read
     assert trainer.fast([1.0])[0] == 5
 
 
+def test_unbound_method_of_a_plain_class_keeps_the_cheap_guard(capsys):
+    scales, get_item, add = [2.0], list.__getitem__, float.__add__
+    fast = jit(lambda t: add(get_item(scales, 0), 1.0) * t[0])
+    assert fast([1.0])[0] == fast([1.0])[0] == 3
+    scales[0] = 5.0
+    assert fast([1.0])[0] == 6 and capsys.readouterr().err == ""
+
+
 def test_jit_inside_jit_is_refused():
     inner = jit(lambda t: t[0] ** 2)
     with pytest.raises(TraceError, match="cannot call another"):

@@ -50,6 +50,7 @@ def open_tab(get_tab_opener, browser_name, tmp_path):
 
     yield open_html
     for tab in tabs:
+        tab.evaluate("() => localStorage.clear()")  # Firefox shares it among all files
         tab.close()
     assert [error for tab in tabs for error in tab.errors] == []
 
