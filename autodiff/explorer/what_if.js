@@ -96,7 +96,7 @@ function renderComparison(cost, { kind, name, gradient_name }) {
   const slope = (kind === "input" ? `∂${J}/∂${formatName(name)}` : formatName(gradient_name)) + divisor;
   const [predicted, actual] = descent ?? [anchor.slope * change, cost - anchor.outputs.J];
   let cause = `Move it a little: ${J} should change by that slope times the move.`;
-  if (change) cause = `You moved it by ${formatValue(change)}. The slope times that predicts the change in ${J}.`;
+  if (change) cause = `You moved it by ${formatValue(change)}. Multiply that by the slope to predict how ${J} changes.`;
   if (descent) cause = `Each weight moved against its gradient. ${actual > 0 ? `${J} rose: lower the rate.` : ""}`;
   setHtml("slope", `At ${formatValue(anchor.value)}, the tangent's slope is ${slope} = ${formatValue(anchor.slope)}.`);
   setHtml("cause", cause);

@@ -21,7 +21,7 @@ def describe_missing_convention(request: CheckRequest) -> str:
     for functions in [*map(list_methods, request.classes.values()), request.functions]:
         for name, function in select_functions(functions, "train").items():
             if not runs_one_step(function):
-                return f"{name} runs a fixed number of epochs, so one step cannot be taken"
+                return f"{name} has a loop whose length no argument sets, so one step cannot be taken"
             if not list_forward_names(functions):
                 return f"it has no function for the forward pass, apart from {name}"
         for name in select_functions(functions, "backward"):

@@ -190,7 +190,7 @@ def test_no_verdict_gives_the_reason_and_a_call_that_runs(source, reason, setup,
     [
         ("def solve(a, b):\n    return a", "it has no backward pass", True),
         ("while True:\n    first -= compute_change()", 'params = {"first": first}', True),
-        (edit_source("IN_PLACE", ("range(epochs)", "range(500)")), "a fixed number of epochs", True),
+        (edit_source("IN_PLACE", ("range(epochs)", "range(500)")), "no argument sets", True),
         (edit_source("IN_PLACE", ("range(epochs)", "range(epochs + 1)")), "several times", True),
         (edit_source("COURSE", ("m = len(X)", "m = 5000")), "that glassgrad guessed", True),
         (
