@@ -118,7 +118,7 @@ class Execution:
             return None
         for x in function, first_argument:  # rng.random(), draw() or map(rng.normal, means)
             x = x.func if type(x) is partial else x
-            x = x.__self__ if type(x) in (MethodType, BuiltinMethodType) else x
+            x = x.__self__ if type(x) in (MethodType, BuiltinMethodType) else x  # type: ignore[union-attr]
             if function is os.urandom or type(x) is random.SystemRandom:
                 self._has_drawn_entropy = True
             elif issubclass(type(x), GENERATOR_TYPES):

@@ -124,7 +124,7 @@ class StateSnapshot:
             self._add_namespace(name, x)
         elif isinstance(x, type) and _is_plain_class(x):
             self._visit_class(x)
-        elif _is_plain_class(type(x)):
+        elif _is_plain_class(type(x)):  # type: ignore[arg-type]
             self._visit_instance(name, x, is_private)
         elif isinstance(x, BuiltinMethodType) and not isinstance(x.__self__, ModuleType | None):
             self._queue.append((name, x.__self__, False))
@@ -217,7 +217,7 @@ class StateSnapshot:
                 self._visit_items(name, x, "{0}.__dict__.values()", [*vars(x).values()], is_private)
             else:
                 self._add_namespace(name, x)
-        for key in _list_members(type(x)):
+        for key in _list_members(type(x)):  # type: ignore[arg-type]
             self._add_reference(name, "getattr({0}, {2}, MISSING) is {1}", x, getattr(x, key, MISSING), key)
         if isinstance(x, np.ndarray) and x.dtype == object:
             self._visit_items(name, x, "{0}.flat", [*x.flat], is_private)
