@@ -6,6 +6,7 @@ import math
 import os
 import pickle
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -240,6 +241,7 @@ def test_divergence_names_lr_and_keeps_finite_weights():
 
 
 def test_ctrl_c_keeps_the_last_finished_epoch():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with SIGINT ignored
     net, X, Y = make_example(m=2000)
     replay, options = net.with_theta(net.unroll()), {"method": "gd", "batch_size": 1, "shuffle": False}
     nn.objective(net, X, Y)(net.unroll())

@@ -82,7 +82,8 @@ def _call_function(process: Any, directory: Path, path: Path, *arguments: Any) -
     inputs = [np.asarray(argument, float) for argument in arguments]
     directories = [np.frombuffer(bytes(x), np.uint8)[None] for x in (path.parent, get_working_directory())]
     variables = {"inputs": np.fromiter(inputs, object), "directories": np.fromiter(directories, object)}
-    scipy.io.savemat(directory / "call.mat", variables, oned_as="column")
+    with suspend_auditing():  # the directory may be older than the scratch directory
+        scipy.io.savemat(directory / "call.mat", variables, oned_as="column")
     watchdog = threading.Timer(_TIMEOUT_SECONDS, process.kill)
     watchdog.start()
     try:
