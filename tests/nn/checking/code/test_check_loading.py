@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from convention_fixtures import PLANAR
+from source_files import write_files
 
 import nn
 from nn.checking.code.conventions.octave import open_octave_function
@@ -18,12 +19,6 @@ from nn.checking.code.loading import open_module
 @pytest.fixture(autouse=True)
 def working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write_files(sources_by_path):
-    for name, source in sources_by_path.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(source)
 
 
 def call_f(path):

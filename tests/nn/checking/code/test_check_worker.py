@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from convention_fixtures import IN_PLACE
+from source_files import write_files
 
 from nn.cli import main
 from nn.cli.check import parse_target
@@ -17,12 +18,6 @@ WRONG = IN_PLACE.replace("(1 - self.hidden)", "(1 + self.hidden)")
 @pytest.fixture(autouse=True)
 def working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write_files(sources_by_path):
-    for name, source in sources_by_path.items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(source)
 
 
 def insert_statement(statement):
